@@ -1,0 +1,49 @@
+//! Annotation and label keys.
+
+/// Setting: the floor, unless `spec.configuration.node.minimumKubeletVersion` gives one.
+pub const MINIMUM_KUBELET_VERSION: &str = "plimsoll.dev/minimum-kubelet-version";
+/// Setting: `NAME` or `NAME/KEY` of the guest's kubeconfig, in the HostedCluster's namespace.
+pub const KUBECONFIG_SECRET: &str = "plimsoll.dev/kubeconfig-secret";
+/// Setting: replaces the kubeconfig's URL.
+pub const SERVER: &str = "plimsoll.dev/server";
+/// Setting: a label selector for nodes that do not count.
+pub const EXCLUDE_NODES: &str = "plimsoll.dev/exclude-nodes";
+/// Setting: `kubernetes`, `openshift` or a number of minors.
+pub const SKEW_POLICY: &str = "plimsoll.dev/skew-policy";
+/// Setting: `Deny`, `Warn` or `Off`.
+pub const ENFORCEMENT: &str = "plimsoll.dev/enforcement";
+/// Setting: the gated guest features that this cluster opts in to, separated by commas.
+pub const GUEST_FEATURES: &str = "plimsoll.dev/guest-features";
+
+/// Every setting. They are copied from the HostedCluster to its HostedControlPlane.
+pub const SETTINGS: &[&str] = &[
+    MINIMUM_KUBELET_VERSION,
+    KUBECONFIG_SECRET,
+    SERVER,
+    EXCLUDE_NODES,
+    SKEW_POLICY,
+    ENFORCEMENT,
+    GUEST_FEATURES,
+];
+
+/// On a HostedCluster beside HyperShift: the oldest kubelet.
+pub const OLDEST_KUBELET_VERSION: &str = "plimsoll.dev/oldest-kubelet-version";
+/// On a HostedControlPlane beside HyperShift: the [census](crate::census::KubeletCensus), as JSON.
+pub const KUBELET_CENSUS: &str = "plimsoll.dev/kubelet-census";
+/// On a HostedControlPlane: `<namespace>/<name>` of its HostedCluster.
+pub const CLUSTER: &str = "hypershift.openshift.io/cluster";
+/// On a HostedControlPlane: its HostedCluster's UID, which tells a recreated cluster from the old.
+pub const CLUSTER_UID: &str = "plimsoll.dev/cluster-uid";
+/// On a HostedControlPlane beside HyperShift: its HostedCluster's `spec.pausedUntil`.
+pub const PAUSED_UNTIL: &str = "plimsoll.dev/paused-until";
+/// On a HostedControlPlane: changes with each pause, so a census from before it is not trusted after.
+pub const LAST_PAUSE: &str = "plimsoll.dev/last-pause";
+/// On a HostedControlPlane: the features that have something in the guest to withdraw.
+pub const INSTALLED: &str = "plimsoll.dev/installed";
+
+/// Label: [`PLIMSOLL`] on the objects that Plimsoll creates.
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// Label: [`PLIMSOLL`] on Plimsoll's own CRDs.
+pub const PART_OF: &str = "app.kubernetes.io/part-of";
+/// The value of [`MANAGED_BY`] and [`PART_OF`].
+pub const PLIMSOLL: &str = "plimsoll";

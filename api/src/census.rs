@@ -1,0 +1,131 @@
+//! What a guest's controllers report about its kubelets.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Version;
+use crate::resource::is_default;
+
+/// The most versions that a census lists.
+pub const MAX_VERSIONS: usize = 32;
+/// The most names that a [`NodeGroup`] holds.
+pub const MAX_NAMES: usize = 3;
+
+/// The kubelet versions in one guest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct KubeletCensus {
+    /// The annotations that it was taken with. Under any others it says nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settings: BTreeMap<String, String>,
+    /// Set while the guest cannot be observed. The rest is then only the last that was known.
+    #[serde(skip_serializing_if = "is_default")]
+    pub problem: Option<Problem>,
+    /// The oldest counted kubelet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub oldest: Option<Version>,
+    /// The newest counted kubelet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub newest: Option<Version>,
+    /// The API server's version: the newest, where several answer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub api_server: Option<Version>,
+    /// The oldest API server's version, while more than one minor answers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub oldest_api_server: Option<Version>,
+    /// Oldest first. Of more than 32, the oldest 31 and the newest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub versions: Vec<VersionGroup>,
+    /// How many nodes run a version that is not listed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub other: u32,
+    /// Nodes whose version does not parse.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unparsable: NodeGroup,
+    /// Nodes that have not reported a version yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unreported: NodeGroup,
+    /// How many nodes the exclude-nodes selector leaves out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub excluded: u32,
+    /// The state of the admission policy, while a floor is to be enforced.
+    #[serde(skip_serializing_if = "is_default")]
+    pub enforcement: Option<EnforcementReport>,
+}
+
+impl KubeletCensus {
+    /// How many nodes count: all but the excluded.
+    pub fn counted(&self) -> u32 {
+        let rest = [self.other, self.unparsable.count, self.unreported.count];
+        self.versions.iter().map(|group| group.nodes.count).chain(rest).fold(0, u32::saturating_add)
+    }
+}
+
+/// Some nodes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct NodeGroup {
+    /// How many.
+    pub count: u32,
+    /// Up to three of them, first in alphabetical order.
+    pub names: Vec<String>,
+}
+
+/// The nodes that run one version.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct VersionGroup {
+    /// The kubelet version.
+    pub version: Version,
+    /// The nodes.
+    #[serde(flatten)]
+    pub nodes: NodeGroup,
+}
+
+/// Why a guest cannot be observed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Problem {
+    /// A condition reason: GuestUnreachable, InvalidKubeconfig or InvalidSetting.
+    pub reason: String,
+    /// The cause.
+    pub cause: String,
+    /// When the guest last answered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<DateTime<Utc>>,
+}
+
+/// Prints a condition's message.
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(since) = self.since else { return f.write_str(&self.cause) };
+        let since = since.to_rfc3339_opts(SecondsFormat::Secs, true);
+        write!(
+            f,
+            "The guest's nodes have been unreadable since {since}: {}. Check its API server and kubeconfig.",
+            self.cause
+        )
+    }
+}
+
+/// What became of a request to enforce a floor.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct EnforcementReport {
+    /// The floor that was asked for.
+    pub minimum: Version,
+    /// Deny or Warn, as was asked for.
+    pub action: String,
+    /// The floor that the guest's policy holds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub armed: Option<Version>,
+    /// The reason for the MinimumKubeletVersionEnforced condition.
+    pub reason: String,
+    /// The message for that condition.
+    pub message: String,
+}

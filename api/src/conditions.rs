@@ -1,0 +1,120 @@
+//! Conditions, and the names of their types and reasons.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// No counted kubelet is below the floor.
+pub const MINIMUM_KUBELET_VERSION_SATISFIED: &str = "MinimumKubeletVersionSatisfied";
+/// The settings are usable and the floor is met. Written in standalone mode only.
+pub const VALID_CONFIGURATION: &str = "ValidConfiguration";
+/// Every counted kubelet is within the skew policy of today's API server.
+pub const KUBELET_VERSION_SKEW_SUPPORTED: &str = "KubeletVersionSkewSupported";
+/// The control plane can move to the next minor without stranding a kubelet.
+pub const KUBELETS_ALLOW_UPGRADE: &str = "KubeletsAllowUpgrade";
+/// The guest refuses nodes that join below the floor.
+pub const MINIMUM_KUBELET_VERSION_ENFORCED: &str = "MinimumKubeletVersionEnforced";
+
+/// The values of [`Condition::reason`].
+pub mod reasons {
+    macro_rules! reasons {
+        ($($(#[$doc:meta])* $name:ident = $text:literal;)*) => {$($(#[$doc])* pub const $name: &str = $text;)*};
+    }
+
+    reasons! {
+        /// All is well.
+        AS_EXPECTED = "AsExpected";
+        /// No floor is set.
+        NO_MINIMUM = "NoMinimum";
+        /// The guest has no counted node.
+        NO_NODES = "NoNodes";
+        /// A kubelet is older than allowed.
+        KUBELET_TOO_OLD = "KubeletTooOld";
+        /// A kubelet is newer than the API server.
+        KUBELET_TOO_NEW = "KubeletTooNew";
+        /// The floor is not a Kubernetes version.
+        INVALID_MINIMUM = "InvalidMinimum";
+        /// The floor is not met, or a setting or name is unusable.
+        INVALID_CONFIGURATION = "InvalidConfiguration";
+        /// No census that can be trusted has been taken with the current settings.
+        WAITING_FOR_CENSUS = "WaitingForCensus";
+        /// The guest has not answered for the grace period.
+        GUEST_UNREACHABLE = "GuestUnreachable";
+        /// The guest's kubeconfig is missing, garbled or unsafe.
+        INVALID_KUBECONFIG = "InvalidKubeconfig";
+        /// A setting, or the cluster's name, is unusable.
+        INVALID_SETTING = "InvalidSetting";
+        /// A kubelet's version does not parse, or no node has reported one.
+        KUBELET_VERSION_UNKNOWN = "KubeletVersionUnknown";
+        /// `spec.pausedUntil` is in force.
+        RECONCILIATION_PAUSED = "ReconciliationPaused";
+        /// Enforcement is set to `Off`.
+        ENFORCEMENT_OFF = "EnforcementOff";
+        /// Enforcement is set to `Warn`.
+        WARN_ONLY = "WarnOnly";
+        /// The floor arms once there are counted nodes and none is below it.
+        WAITING_FOR_NODES = "WaitingForNodes";
+        /// The floor is above the API server's version, so no supported kubelet could meet it.
+        ABOVE_API_SERVER = "AboveAPIServer";
+        /// The guest, or the credential for it, does not allow this.
+        UNSUPPORTED = "Unsupported";
+    }
+}
+
+/// Whether a condition holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+pub enum ConditionStatus {
+    True,
+    False,
+    #[default]
+    Unknown,
+}
+
+impl fmt::Display for ConditionStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// One observation about an object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Condition {
+    /// What is observed.
+    #[serde(rename = "type")]
+    pub type_: String,
+    /// Whether it holds.
+    pub status: ConditionStatus,
+    /// Why, for programs.
+    pub reason: String,
+    /// Why, for people.
+    pub message: String,
+    /// The `metadata.generation` that was judged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// When the status last changed, in RFC 3339.
+    // Kept as text, so that other writers' conditions go back exactly as they came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_transition_time: Option<String>,
+}
+
+impl Condition {
+    /// A condition with no generation or time yet.
+    pub fn new(type_: &str, status: ConditionStatus, reason: &str, message: impl Into<String>) -> Self {
+        Self {
+            type_: type_.into(),
+            status,
+            reason: reason.into(),
+            message: message.into(),
+            ..Self::default()
+        }
+    }
+}
+
+/// The condition of the given type.
+pub fn find<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == type_)
+}

@@ -1,0 +1,65 @@
+//! CustomResourceDefinitions, as JSON.
+
+mod management;
+mod schema;
+
+pub use management::{management, missing_fields};
+
+use kube::Resource;
+use serde_json::{Value, json};
+
+use crate::annotations::{PART_OF, PLIMSOLL};
+
+/// The name of the CRD that defines `K`.
+pub fn name_of<K: Resource<DynamicType = ()>>() -> String {
+    format!("{}.{}", K::plural(&()), K::group(&()))
+}
+
+struct Definition<'a> {
+    scope: &'a str,
+    short_names: &'a [&'a str],
+    /// The schemas of `spec` and, where there is one, `status`.
+    properties: Value,
+    columns: Vec<Value>,
+}
+
+impl Definition<'_> {
+    fn of<K: Resource<DynamicType = ()>>(self) -> Value {
+        let kind = K::kind(&());
+        let mut version = json!({
+            "name": K::version(&()),
+            "served": true,
+            "storage": true,
+            "additionalPrinterColumns": self.columns,
+            "schema": {"openAPIV3Schema": {"type": "object", "properties": self.properties}},
+        });
+        if self.properties.get("status").is_some() {
+            version["subresources"] = json!({"status": {}});
+        }
+        json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": name_of::<K>(), "labels": {PART_OF: PLIMSOLL}},
+            "spec": {
+                "group": K::group(&()),
+                "scope": self.scope,
+                "names": {
+                    "kind": kind,
+                    "listKind": format!("{kind}List"),
+                    "plural": K::plural(&()),
+                    "singular": kind.to_lowercase(),
+                    "shortNames": self.short_names,
+                },
+                "versions": [version],
+            },
+        })
+    }
+}
+
+fn column(name: &str, json_path: &str) -> Value {
+    json!({"name": name, "type": "string", "jsonPath": json_path})
+}
+
+fn age_column() -> Value {
+    json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"})
+}

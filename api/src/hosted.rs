@@ -1,0 +1,137 @@
+//! HyperShift's HostedCluster and HostedControlPlane, as far as Plimsoll uses them.
+
+use kube::core::ObjectMeta;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Version;
+use crate::census::KubeletCensus;
+use crate::conditions::Condition;
+use crate::resource::{is_default, resource};
+
+/// The API group of both kinds.
+pub const GROUP: &str = "hypershift.openshift.io";
+/// The API version of both kinds.
+pub const VERSION: &str = "v1beta1";
+
+/// A guest cluster, as its owner sees it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[allow(missing_docs)]
+pub struct HostedCluster {
+    pub metadata: ObjectMeta,
+    pub spec: HostedClusterSpec,
+    pub status: HostedClusterStatus,
+}
+resource!(HostedCluster, NamespaceResourceScope, GROUP, VERSION, "HostedCluster", "hostedclusters");
+
+/// What the cluster's owner wants.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct HostedClusterSpec {
+    /// "true", or an RFC 3339 time: until then, the census is not written and the guest not changed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub paused_until: Option<String>,
+    /// Configuration of the guest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub configuration: ClusterConfiguration,
+}
+
+/// Configuration of a guest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ClusterConfiguration {
+    /// Rules for the guest's nodes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub node: NodeConfiguration,
+}
+
+/// Rules for a guest's nodes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct NodeConfiguration {
+    /// The lowest Kubernetes version that a kubelet may run, such as "1.32.0".
+    #[serde(skip_serializing_if = "is_default")]
+    pub minimum_kubelet_version: Option<String>,
+}
+
+/// What is known about the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct HostedClusterStatus {
+    /// The oldest counted kubelet. It keeps its last value while the guest cannot be observed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub oldest_kubelet_version: Option<Version>,
+    /// The verdicts.
+    pub conditions: Vec<Condition>,
+}
+
+/// A guest cluster's control plane: where settings and observations meet.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[allow(missing_docs)]
+pub struct HostedControlPlane {
+    pub metadata: ObjectMeta,
+    pub spec: HostedControlPlaneSpec,
+    pub status: HostedControlPlaneStatus,
+}
+resource!(
+    HostedControlPlane,
+    NamespaceResourceScope,
+    GROUP,
+    VERSION,
+    "HostedControlPlane",
+    "hostedcontrolplanes"
+);
+
+/// Settings, copied from the HostedCluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct HostedControlPlaneSpec {
+    /// As on the HostedCluster.
+    #[serde(skip_serializing_if = "is_default")]
+    pub paused_until: Option<String>,
+    /// As on the HostedCluster.
+    #[serde(skip_serializing_if = "is_default")]
+    pub configuration: ClusterConfiguration,
+}
+
+/// What the guest's controllers observed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct HostedControlPlaneStatus {
+    /// The oldest counted kubelet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub oldest_kubelet_version: Option<Version>,
+    /// The kubelet census.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kubelets: Option<KubeletCensus>,
+    /// Where HyperShift keeps the guest's admin kubeconfig.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub kube_config: Option<SecretKeyReference>,
+    /// Reports from the guest's controllers.
+    pub conditions: Vec<Condition>,
+}
+
+/// One key of a Secret in the same namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SecretKeyReference {
+    /// The Secret's name.
+    pub name: String,
+    /// The key in its data.
+    pub key: String,
+}
+
+/// The namespace of a HostedCluster's control plane. It may be too long to exist, and two
+/// clusters may map to the same one.
+pub fn control_plane_namespace(namespace: &str, name: &str) -> String {
+    format!("{namespace}-{}", name.replace('.', "-"))
+}

@@ -1,0 +1,16 @@
+//! Plimsoll's resource types, condition names, annotations and CRDs.
+//!
+//! The HostedCluster and HostedControlPlane types hold only the fields that Plimsoll uses, so
+//! write them with patches: a PUT would erase the rest.
+#![warn(missing_docs)]
+
+pub mod annotations;
+pub mod census;
+pub mod conditions;
+pub mod crds;
+mod hosted;
+mod resource;
+mod version;
+
+pub use hosted::*;
+pub use version::{InvalidVersion, Version};
