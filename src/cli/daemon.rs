@@ -1,0 +1,131 @@
+//! What the long-running commands share: logs, endpoints and signals.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use anyhow::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::connection::ConnectionArgs;
+use super::gates::GateArgs;
+use crate::k8s::Key;
+use crate::manager::Common;
+use crate::mode::Choice;
+use crate::telemetry::{self, Readiness, logs};
+
+#[derive(clap::Args)]
+pub struct LogArgs {
+    /// The form of the logs on standard error
+    #[arg(long, value_enum, default_value = "text")]
+    log_format: logs::Format,
+    /// error, warn, info or debug
+    #[arg(long, default_value = "info", value_name = "LEVEL")]
+    log_level: tracing::Level,
+}
+
+impl LogArgs {
+    pub fn init(&self) {
+        logs::init(self.log_format, self.log_level);
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ControllerArgs {
+    #[command(flatten)]
+    connection: ConnectionArgs,
+    #[command(flatten)]
+    gates: GateArgs,
+    /// Whose CRDs the management cluster has
+    #[arg(long, value_enum, default_value = "auto")]
+    mode: Choice,
+    /// How long a guest may be silent before its verdicts turn Unknown
+    #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = period)]
+    guest_grace_period: Duration,
+    /// Where to serve /metrics, /healthz and /readyz. 0 serves nothing
+    #[arg(long, default_value = ":8080", value_name = "[HOST]:PORT")]
+    metrics_bind_address: String,
+    #[command(flatten)]
+    logs: LogArgs,
+}
+
+impl ControllerArgs {
+    /// Starts the logs and endpoints. Also returns the process's own namespace.
+    pub async fn start(&self) -> anyhow::Result<(Common, String)> {
+        let gates = self.gates.resolve()?;
+        let connection = self.connection.connect().await?;
+        self.logs.init();
+        telemetry::process::announce(&gates);
+        raise_descriptor_limit();
+
+        let readiness = Readiness::default();
+        if let Some(listener) = listen(&self.metrics_bind_address).await? {
+            tracing::info!(address = %listener.local_addr()?, "serving /metrics, /healthz and /readyz");
+            tokio::spawn(telemetry::serve(listener, readiness.clone()));
+        }
+        let common = Common {
+            management: connection.client,
+            gates,
+            mode: self.mode,
+            grace: self.guest_grace_period,
+            readiness,
+        };
+        Ok((common, connection.namespace))
+    }
+}
+
+async fn listen(address: &str) -> anyhow::Result<Option<TcpListener>> {
+    let listener = match address.strip_prefix(':') {
+        _ if address == "0" => return Ok(None),
+        // Both families where the host has IPv6, as in Go.
+        Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
+            Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
+            bound => bound,
+        },
+        None => TcpListener::bind(address).await,
+    };
+    listener.map(Some).with_context(|| format!("cannot listen on --metrics-bind-address {address}"))
+}
+
+/// Each guest needs a socket, and the usual soft limit is 1,024.
+fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}
+
+/// Completes on SIGTERM or SIGINT. Both are caught from this call on.
+pub fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    })
+}
+
+/// Runs `work` until it fails or is asked to stop. Nothing needs flushing: all state is in the API.
+pub async fn until_stopped(work: impl Future<Output = anyhow::Result<Infallible>>) -> anyhow::Result<()> {
+    tokio::select! {
+        biased;
+        () = stop_requested()? => tracing::info!("stopping"),
+        outcome = Box::pin(work) => match outcome? {},
+    }
+    Ok(())
+}
+
+pub fn period(text: &str) -> Result<Duration, String> {
+    let period = humantime::parse_duration(text).map_err(|error| format!("{error}"))?;
+    let in_range = (Duration::from_secs(2)..=Duration::from_secs(24 * 3600)).contains(&period);
+    in_range.then_some(period).ok_or("it must be between 2s and 24h".into())
+}
+
+pub fn namespace(text: &str) -> Result<String, String> {
+    Key::is_namespace(text.trim())
+        .then(|| text.trim().to_owned())
+        .ok_or("it is not a valid namespace name".into())
+}
+
+pub fn object_name(text: &str) -> Result<String, String> {
+    Key::is_name(text).then(|| text.to_owned()).ok_or("it is not a valid object name".into())
+}

@@ -1,0 +1,38 @@
+//! `plimsoll manager`.
+
+use super::daemon::{self, ControllerArgs};
+use crate::guest::kubeconfig::Allowances;
+use crate::manager::{self, FleetOptions};
+
+/// Run every controller for every guest
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  plimsoll manager --feature-gates MinimumKubeletVersion=true --namespaces clusters"
+)]
+pub struct Args {
+    #[command(flatten)]
+    controller: ControllerArgs,
+    /// Serve only the HostedClusters in these namespaces [default: all]
+    #[arg(long, value_delimiter = ',', value_name = "A,B", value_parser = daemon::namespace)]
+    namespaces: Vec<String>,
+    /// Connect to no guest: each has a `plimsoll hcco` of its own
+    #[arg(long)]
+    external_hcco: bool,
+    #[command(flatten)]
+    allow: Allowances,
+}
+
+pub async fn run(mut args: Args) -> anyhow::Result<()> {
+    args.namespaces.sort();
+    args.namespaces.dedup();
+    daemon::until_stopped(async {
+        let (common, _) = args.controller.start().await?;
+        let options = FleetOptions {
+            namespaces: args.namespaces,
+            external_hcco: args.external_hcco,
+            allow: args.allow,
+        };
+        manager::run_fleet(&common, options).await
+    })
+    .await
+}

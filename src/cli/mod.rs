@@ -1,0 +1,84 @@
+//! The command line: the only code that reads the environment or prints.
+
+mod connection;
+mod crds;
+mod daemon;
+#[cfg(feature = "demo")]
+mod demo;
+mod gates;
+mod hcco;
+mod manager;
+mod output;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Every command's exit code for bad usage or input. clap uses it too.
+const BAD_INPUT: u8 = 2;
+
+/// Keeps the nodes of hosted Kubernetes clusters on safe versions
+#[derive(Parser)]
+#[command(
+    name = "plimsoll",
+    version,
+    after_help = "Example:\n  plimsoll manager --feature-gates MinimumKubeletVersion=true"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Manager(manager::Args),
+    Hcco(hcco::Args),
+    Crds(crds::Args),
+    #[cfg(feature = "demo")]
+    Demo(demo::Args),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(plimsoll completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is kube's default and builds with cc alone"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    _ = provider.install_default();
+    block_on(run(command)).unwrap_or_else(|error| {
+        _ = writeln!(std::io::stderr(), "error: {error:#}");
+        ExitCode::from(BAD_INPUT)
+    })
+}
+
+async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Manager(args) => manager::run(args).await?,
+        Command::Hcco(args) => hcco::run(args).await?,
+        Command::Crds(args) => crds::run(&args)?,
+        #[cfg(feature = "demo")]
+        Command::Demo(args) => demo::run(args).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "plimsoll", &mut script);
+            output::print(&String::from_utf8_lossy(&script))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// One thread serves a thousand guests, and spares each event a hand-over between threads.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = tokio::task::LocalSet::new().block_on(&runtime, work);
+    // A hanging name lookup must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,175 @@
+//! Reads a guest's kubeconfig, and notices when it changes.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use http::Uri;
+use k8s_openapi::api::core::v1::Secret;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::SecretChanges;
+use super::kubeconfig::{self, Allowances};
+use crate::k8s::{Backoff, Client, Key, path};
+use crate::text::{quote, sha256};
+
+const USUAL_KEYS: [&str; 4] = ["kubeconfig", "value", "admin.conf", "config"];
+const FILE_POLL: Duration = Duration::from_secs(2);
+
+/// One place where a kubeconfig may be.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SecretRef {
+    pub secret: Key,
+    /// With `None`, the first of the usual keys.
+    pub key: Option<String>,
+    /// The kubeconfig's host is a bare Service name in the Secret's namespace.
+    pub service_network: bool,
+}
+
+#[derive(Clone)]
+pub enum Source {
+    Secrets {
+        management: Client,
+        changes: Rc<SecretChanges>,
+        allow: Allowances,
+    },
+    /// The operator's own, and so trusted.
+    File(PathBuf),
+}
+
+/// Why there is no configuration: a sentence that holds nothing of the Secret.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Unusable {
+    #[error("{0}")]
+    Invalid(String),
+    /// The Secret could not be read, which says nothing about it yet.
+    #[error("{0}")]
+    Unread(String),
+}
+
+pub struct Credentials {
+    source: Source,
+    /// Tried in order. The first Secret that exists is used.
+    candidates: Vec<SecretRef>,
+    server: Option<Uri>,
+    /// For each candidate that was tried, the resourceVersion that was read.
+    followed: Vec<(watch::Receiver<Option<String>>, Option<String>)>,
+    backoff: Backoff,
+    retry_at: Option<Instant>,
+    /// A digest of the last outcome.
+    last: Option<Result<String, Unusable>>,
+}
+
+impl Credentials {
+    pub fn new(source: Source, candidates: Vec<SecretRef>, server: Option<Uri>) -> Self {
+        let backoff = Backoff::up_to(Duration::from_secs(10));
+        Self { source, candidates, server, followed: Vec::new(), backoff, retry_at: None, last: None }
+    }
+
+    /// The first outcome at once, and after that the next one that differs.
+    pub async fn next(&mut self) -> Result<Box<kube::Config>, Unusable> {
+        loop {
+            if self.last.is_some() {
+                self.may_have_changed().await;
+            }
+            let loaded = Box::pin(self.load()).await;
+            self.retry_at =
+                matches!(loaded, Err(Unusable::Unread(_))).then(|| Instant::now() + self.backoff.delay());
+            if self.retry_at.is_none() {
+                self.backoff.reset();
+            }
+            let outcome = Some(loaded.as_ref().map(|(digest, _)| digest.clone()).map_err(Clone::clone));
+            if std::mem::replace(&mut self.last, outcome.clone()) != outcome {
+                let (_, mut config) = loaded?;
+                if let Some(server) = &self.server {
+                    kubeconfig::redirect(&mut config, server.clone());
+                }
+                return Ok(Box::new(config));
+            }
+        }
+    }
+
+    async fn may_have_changed(&mut self) {
+        if let Some(at) = self.retry_at {
+            return tokio::time::sleep_until(at).await;
+        }
+        if self.followed.is_empty() {
+            return sleep(FILE_POLL).await;
+        }
+        let changes = self.followed.iter_mut().map(|(seen, read)| {
+            Box::pin(async move { while seen.changed().await.is_ok() && *seen.borrow() == *read {} })
+        });
+        futures::future::select_all(changes).await;
+    }
+
+    async fn load(&mut self) -> Result<(String, kube::Config), Unusable> {
+        let (management, changes, allow) = match &self.source {
+            Source::File(path) => {
+                let unusable = |error| {
+                    Unusable::Invalid(format!("The kubeconfig file {} is unusable: {error}.", path.display()))
+                };
+                return load_file(path).await.map_err(unusable);
+            }
+            Source::Secrets { management, changes, allow } => (management, changes, *allow),
+        };
+        self.followed.clear();
+        for candidate in &self.candidates {
+            let name = &candidate.secret;
+            // Follow first, so that no change falls between the read and the watch.
+            let seen = changes.follow(name);
+            let secret = management.find::<Secret>(&path::object::<Secret>(name)).await;
+            let secret = secret
+                .map_err(|error| Unusable::Unread(format!("Secret {name} cannot be read: {error}.")))?;
+            self.followed
+                .push((seen, secret.as_ref().and_then(|secret| secret.metadata.resource_version.clone())));
+            if let Some(secret) = secret {
+                let unusable = |error| {
+                    Unusable::Invalid(format!("The kubeconfig in Secret {name} is unusable: {error}."))
+                };
+                return from_secret(&secret, candidate, allow).map_err(unusable);
+            }
+        }
+        let names: Vec<String> =
+            self.candidates.iter().map(|candidate| candidate.secret.to_string()).collect();
+        Err(Unusable::Invalid(format!(
+            "Secret {} does not exist. Put the guest's kubeconfig there, or name another Secret in the \
+             plimsoll.dev/kubeconfig-secret annotation.",
+            names.join(" or ")
+        )))
+    }
+}
+
+fn from_secret(
+    secret: &Secret,
+    place: &SecretRef,
+    allow: Allowances,
+) -> Result<(String, kube::Config), String> {
+    let keys: Vec<&str> = place.key.as_deref().map_or(USUAL_KEYS.to_vec(), |key| vec![key]);
+    let yaml = keys.iter().find_map(|key| secret.data.as_ref()?.get(*key)).ok_or_else(|| {
+        format!(
+            "the Secret has no key {}",
+            keys.iter().map(|key| quote(key)).collect::<Vec<_>>().join(" or ")
+        )
+    })?;
+    let mut config = kubeconfig::vet(&yaml.0, allow)?;
+    if place.service_network
+        && let Some(service) = config.cluster_url.host().filter(|host| Key::is_namespace(host))
+    {
+        let port = config.cluster_url.port_u16().unwrap_or(443);
+        let url = format!("https://{service}.{}.svc:{port}", place.secret.namespace);
+        config.cluster_url = kubeconfig::https_url(&url).ok_or("its server is not an https URL")?;
+    }
+    Ok((sha256(&yaml.0), config))
+}
+
+async fn load_file(path: &Path) -> Result<(String, kube::Config), String> {
+    let digest = sha256(std::fs::read(path).map_err(|error| error.to_string())?);
+    let file = Kubeconfig::read_from(path).map_err(|_| "it is not a valid kubeconfig")?;
+    let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+    Ok((
+        digest,
+        config.map_err(|_| "its current context is incomplete, or names a file that cannot be read")?,
+    ))
+}

@@ -1,0 +1,184 @@
+//! The one Node watch that all of a guest's controllers share.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use plimsoll_api::census::{KubeletCensus, Problem};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Reachability;
+use super::api_servers::{ApiServers, ask_version};
+use super::node::{NodeDecoder, NodeRecord};
+use crate::k8s::{Change, Client, Error, MAX_ITEMS, Selector, Timing, Watcher, path};
+use crate::kubelet::Tally;
+
+/// How often the watch's result is checked against a consistent list.
+const AUDIT_PERIOD: Duration = Duration::from_secs(600);
+
+/// What is known of a guest. It changes only when a fact does, never for a heartbeat.
+#[derive(Default)]
+pub struct View {
+    pub tally: Tally,
+    /// Set once the grace period has passed with no answer.
+    pub problem: Option<Problem>,
+    api_servers: ApiServers,
+    listed: bool,
+    version_asked: bool,
+}
+
+impl View {
+    /// Whether a complete list has been read, and the guest still answers.
+    pub fn is_current(&self) -> bool {
+        self.listed && self.version_asked && self.problem.is_none()
+    }
+
+    pub fn census(&self) -> Option<KubeletCensus> {
+        let mut census = self.is_current().then(|| self.tally.census())?;
+        (census.oldest_api_server, census.api_server) =
+            (self.api_servers.oldest(), self.api_servers.newest());
+        Some(census)
+    }
+
+    /// Returns whether anything changed.
+    fn absorb(&mut self, change: Change<NodeRecord>) -> bool {
+        match change {
+            Change::Listed(nodes) => {
+                self.tally = nodes.into_iter().map(|node| (node.name, node.bucket)).collect();
+                self.listed = true;
+                true
+            }
+            Change::Applied(node) => self.tally.set(&node.name, node.bucket),
+            Change::Deleted(node) => self.tally.remove(&node.name),
+            Change::Alive | Change::Failed(_) => false,
+        }
+    }
+}
+
+pub struct Feed<'a> {
+    client: &'a Client,
+    reachability: &'a Reachability,
+    exclude: Option<Selector>,
+    view: watch::Sender<View>,
+    relisted: Notify,
+}
+
+impl<'a> Feed<'a> {
+    /// `stored` is the last census of this guest, if there is one.
+    pub fn new(
+        client: &'a Client,
+        reachability: &'a Reachability,
+        exclude: Option<Selector>,
+        stored: Option<&KubeletCensus>,
+    ) -> Self {
+        let api_servers =
+            stored.map(|census| ApiServers::resume(census.oldest_api_server, census.api_server));
+        let view =
+            watch::Sender::new(View { api_servers: api_servers.unwrap_or_default(), ..View::default() });
+        Self { client, reachability, exclude, view, relisted: Notify::new() }
+    }
+
+    /// The deadline for one request to a guest.
+    pub fn request_deadline(grace: Duration) -> Duration {
+        (grace / 2).min(Duration::from_secs(30))
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<View> {
+        self.view.subscribe()
+    }
+
+    pub async fn run(&self) -> Infallible {
+        tokio::select! {
+            biased;
+            never = self.follow_nodes() => never,
+            never = self.follow_version() => never,
+            never = self.watch_the_clock() => never,
+        }
+    }
+
+    async fn follow_nodes(&self) -> Infallible {
+        let grace = self.reachability.grace();
+        // A watch that ends on time proves a quiet guest alive, three times in each grace period.
+        let timing = Timing {
+            watch: grace / 3,
+            list: grace.max(Duration::from_secs(10)),
+            max_backoff: (grace / 2).min(Duration::from_secs(30)),
+            poll: None,
+            audit: Some(AUDIT_PERIOD),
+        };
+        let mut watcher = Watcher::new(
+            self.client,
+            path::collection::<Node>(""),
+            NodeDecoder::new(self.exclude.clone()),
+            timing,
+        );
+        loop {
+            let change = match watcher.next().await {
+                Change::Applied(_) if self.view.borrow().tally.len() > MAX_ITEMS => {
+                    watcher.fail(Error::TooLarge("100,000 objects"))
+                }
+                change => change,
+            };
+            if let Change::Failed(error) = change {
+                self.reachability.failed(error);
+                self.view.send_if_modified(|view| self.note_problem(view));
+                continue;
+            }
+            match change {
+                Change::Listed(_) => self.relisted.notify_one(),
+                _ => self.reachability.recovered(),
+            }
+            self.reachability.answered();
+            self.view.send_if_modified(|view| view.absorb(change) | self.note_problem(view));
+        }
+    }
+
+    async fn watch_the_clock(&self) -> Infallible {
+        loop {
+            self.view.send_if_modified(|view| self.note_problem(view));
+            // While the guest is down, no new deadline can come sooner than a grace period from now.
+            let deadline = Some(self.reachability.deadline()).filter(|deadline| *deadline > Instant::now());
+            sleep_until(deadline.unwrap_or(Instant::now() + self.reachability.grace())).await;
+        }
+    }
+
+    fn note_problem(&self, view: &mut View) -> bool {
+        let problem = self.reachability.problem();
+        if problem.is_some() {
+            self.reachability.export(false);
+        }
+        std::mem::replace(&mut view.problem, problem) != view.problem
+    }
+
+    async fn follow_version(&self) -> Infallible {
+        let grace = self.reachability.grace();
+        self.relisted.notified().await;
+        let (mut client, mut failures) = (self.client.clone(), 0u8);
+        loop {
+            let sample = ask_version(&client).await;
+            drop(client);
+            failures = if sample.is_ok() { 0 } else { failures.saturating_add(1) };
+            self.view.send_if_modified(|view| {
+                let before = (view.version_asked, view.api_servers.oldest(), view.api_servers.newest());
+                match sample {
+                    Ok(version) => view.api_servers.sampled(version),
+                    // The nodes answer and /version does not: stop vouching for the old answer.
+                    Err(_) if failures > 12 && view.problem.is_none() => {
+                        view.api_servers = ApiServers::default()
+                    }
+                    Err(_) => {}
+                }
+                view.version_asked = true;
+                before != (true, view.api_servers.oldest(), view.api_servers.newest())
+            });
+            let hurry = failures <= 12 && (failures > 0 || !self.view.borrow().api_servers.is_settled());
+            let pause = if hurry { grace / 12 } else { grace.mul_f64(0.75 + fastrand::f64() / 2.0) };
+            client = tokio::select! {
+                () = self.relisted.notified() => self.client.clone(),
+                // Only a new connection can land on another server behind a load balancer.
+                () = sleep(pause) => self.client.reconnected(),
+            };
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! One guest under one set of settings: its connections, and the controllers on each.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::{LocalBoxFuture, select_all};
+use kube::ResourceExt;
+use plimsoll_api::HostedControlPlane;
+use plimsoll_api::annotations::CLUSTER;
+use plimsoll_api::census::Problem;
+use plimsoll_api::conditions::reasons::{INVALID_KUBECONFIG, INVALID_SETTING};
+use tokio::sync::watch;
+
+use super::report::{Report, installed};
+use super::{Context, Environment, GuestController};
+use crate::guest::{Credentials, Feed, Reachability, SecretRef, Unusable};
+use crate::k8s::{Backoff, Client, Key, Peer, Tracked};
+use crate::mode::{GuestSettings, census_settings};
+
+/// All that a session depends on. When it changes, the session starts over.
+#[derive(PartialEq)]
+pub(super) struct Plan {
+    uid: Option<String>,
+    pub cluster: Key,
+    pub census_settings: BTreeMap<String, String>,
+    guest: Result<(GuestSettings, Vec<SecretRef>), String>,
+    wanted: Vec<&'static str>,
+}
+
+impl Plan {
+    pub fn of(environment: &Environment, hcp: &HostedControlPlane) -> Self {
+        let cluster = hcp
+            .annotations()
+            .get(CLUSTER)
+            .and_then(|text| Key::parse(text))
+            .unwrap_or(Key::of(&hcp.metadata));
+        let settings = environment.mode.control_plane_settings(hcp);
+        let wanted = environment.enabled.iter().filter(|controller| controller.is_wanted(&settings));
+        Self {
+            uid: hcp.uid(),
+            census_settings: census_settings(hcp.annotations()),
+            wanted: wanted.map(|controller| controller.name()).collect(),
+            guest: settings
+                .guest
+                .map(|guest| (guest.clone(), environment.mode.kubeconfig_secrets(&cluster, hcp, &guest))),
+            cluster,
+        }
+    }
+
+    pub fn controllers<'a>(
+        &'a self,
+        environment: &'a Environment,
+    ) -> impl Iterator<Item = &'a Rc<dyn GuestController>> {
+        environment.enabled.iter().filter(|controller| self.wanted.contains(&controller.name()))
+    }
+
+    pub fn credentials(&self, environment: &Environment) -> Result<Credentials, &String> {
+        let (guest, secrets) = self.guest.as_ref()?;
+        Ok(Credentials::new(environment.kubeconfigs.clone(), secrets.clone(), guest.server.clone()))
+    }
+}
+
+/// The next client that the credentials give.
+pub(super) async fn connect(credentials: &mut Credentials, grace: Duration) -> Result<Client, Unusable> {
+    let config = credentials.next().await?;
+    let unusable = |error| Unusable::Invalid(format!("The guest's kubeconfig is unusable: {error}."));
+    Client::new(&config, Peer::Guest, Feed::request_deadline(grace)).map_err(unusable)
+}
+
+pub(super) struct Session<'a> {
+    pub environment: &'a Environment,
+    pub plan: &'a Plan,
+    pub hcp: Tracked<HostedControlPlane>,
+    pub report: watch::Sender<Report>,
+    /// Kept for the withdrawal, because a cluster's Secret is often deleted with it.
+    pub last_client: &'a RefCell<Option<Client>>,
+}
+
+impl Session<'_> {
+    pub async fn run(&self) -> Infallible {
+        if self.plan.wanted.is_empty() && self.to_withdraw().is_empty() {
+            return std::future::pending().await;
+        }
+        let reachability = Reachability::new(&self.plan.cluster, self.environment.grace);
+        let mut credentials = match self.plan.credentials(self.environment) {
+            Ok(credentials) => credentials,
+            Err(error) => return self.give_up(&reachability, INVALID_SETTING, error).await,
+        };
+        let mut connection = connect(&mut credentials, self.environment.grace).await;
+        loop {
+            self.report.send_modify(Report::forget_findings);
+            let next = tokio::select! {
+                biased;
+                next = connect(&mut credentials, self.environment.grace) => next,
+                never = self.use_connection(&connection, &reachability) => match never {},
+            };
+            if matches!(connection, Err(Unusable::Invalid(_))) {
+                reachability.restart();
+            }
+            connection = next;
+        }
+    }
+
+    async fn use_connection(
+        &self,
+        connection: &Result<Client, Unusable>,
+        reachability: &Reachability,
+    ) -> Infallible {
+        match connection {
+            Ok(client) => {
+                self.last_client.replace(Some(client.clone()));
+                self.run_controllers(client, reachability).await
+            }
+            Err(Unusable::Invalid(cause)) => self.give_up(reachability, INVALID_KUBECONFIG, cause).await,
+            Err(Unusable::Unread(cause)) => {
+                tracing::warn!("{cause}");
+                tokio::time::sleep_until(reachability.deadline()).await;
+                self.give_up(reachability, INVALID_KUBECONFIG, cause).await
+            }
+        }
+    }
+
+    async fn give_up(&self, reachability: &Reachability, reason: &str, cause: &str) -> Infallible {
+        reachability.export(false);
+        self.report.send_modify(|report| {
+            report.problem = Some(Problem { reason: reason.into(), cause: cause.into(), since: None })
+        });
+        std::future::pending().await
+    }
+
+    async fn run_controllers(&self, client: &Client, reachability: &Reachability) -> Infallible {
+        let mut hcp = self.hcp.clone();
+        let stored = hcp.read().and_then(|hcp| self.environment.mode.census(&hcp));
+        let exclude = self.plan.guest.as_ref().ok().and_then(|(guest, _)| guest.exclude.clone());
+        let feed = Feed::new(client, reachability, exclude, stored.as_ref());
+        drop(stored);
+        let context = Context {
+            mode: self.environment.mode,
+            cluster: self.plan.cluster.clone(),
+            hcp,
+            guest: client.clone(),
+            view: feed.subscribe(),
+            report: self.report.clone(),
+        };
+
+        let mut parts: Vec<LocalBoxFuture<Infallible>> = vec![Box::pin(self.withdraw(client))];
+        if !self.plan.wanted.is_empty() {
+            parts.push(Box::pin(feed.run()));
+            parts.push(Box::pin(relay_problem(context.clone())));
+            parts.extend(
+                self.plan.controllers(self.environment).map(|controller| controller.run(context.clone())),
+            );
+        }
+        select_all(parts).await.0
+    }
+
+    fn to_withdraw(&self) -> Vec<&Rc<dyn GuestController>> {
+        let Some(hcp) = self.hcp.clone().read() else { return Vec::new() };
+        let unwanted = |name| installed(&hcp).contains(name) && !self.plan.wanted.contains(&name);
+        self.environment.all().filter(|controller| unwanted(controller.name())).collect()
+    }
+
+    async fn withdraw(&self, client: &Client) -> Infallible {
+        let mut hcp = self.hcp.clone();
+        loop {
+            hcp.read();
+            let withdrawals = self.to_withdraw().into_iter().map(async |controller| {
+                let mut backoff = Backoff::up_to(Duration::from_secs(60));
+                while let Err(error) = controller.withdraw(client, &self.plan.cluster).await {
+                    tracing::warn!(controller = controller.name(), %error, "cannot withdraw from the guest yet");
+                    tokio::time::sleep(backoff.delay_after(&error)).await;
+                }
+                tracing::info!(controller = controller.name(), "withdrew from the guest");
+                self.report.send_modify(|report| _ = report.installed.insert(controller.name(), false));
+            });
+            futures::future::join_all(withdrawals).await;
+            // A replica that still has the gate on may install again.
+            hcp.changed().await;
+        }
+    }
+}
+
+/// A problem is only ever cleared by a complete list.
+async fn relay_problem(mut context: Context) -> Infallible {
+    loop {
+        let (problem, is_current) = {
+            let view = context.view.borrow_and_update();
+            (view.problem.clone(), view.is_current())
+        };
+        if problem.is_some() {
+            context.report.send_modify(Report::forget_findings);
+        }
+        if problem.is_some() || is_current {
+            context.report(|report| &mut report.problem, problem);
+        }
+        context.view_changed().await;
+    }
+}

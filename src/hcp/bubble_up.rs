@@ -1,0 +1,129 @@
+//! Carries what a control plane reports up to its HostedCluster.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use chrono::Utc;
+use plimsoll_api::conditions::{self, Condition, ConditionStatus, reasons};
+use plimsoll_api::{HostedCluster, HostedControlPlane};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::hcco::{Environment, Standing};
+use crate::hostedcluster::placement::{self, Placement};
+use crate::hostedcluster::status::{Findings, StatusWriter};
+use crate::hostedcluster::{Evidence, Unknown, verdict};
+use crate::k8s::events::Outbox;
+use crate::k8s::{Error, Pacer, Tracked};
+use crate::telemetry::series::Series;
+
+/// Most guests answer within this, and so their clusters are spared a write that says "waiting".
+const FIRST_ANSWER_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct BubbleUp<'a> {
+    pub environment: &'a Environment,
+    pub hc: Tracked<HostedCluster>,
+    pub hcp: Tracked<HostedControlPlane>,
+    pub standing: watch::Receiver<Standing>,
+    pub send_down_failure: watch::Receiver<Option<Error>>,
+}
+
+impl BubbleUp<'_> {
+    pub async fn run(self) -> Infallible {
+        let environment = self.environment;
+        let (outbox, courier) = Outbox::new();
+        let is_relayed = |type_: &str| environment.reports(type_);
+        let series = Series::new(&self.hc.key().namespace, &self.hc.key().name);
+        let writer = StatusWriter::new(environment.mode, &environment.lanes, &is_relayed, outbox, series);
+        tokio::join!(self.keep_current(writer), courier).0
+    }
+
+    async fn keep_current(mut self, mut writer: StatusWriter<'_>) -> Infallible {
+        let mut pacer = Pacer::new("hcp");
+        let patient_until = Instant::now() + FIRST_ANSWER_PATIENCE;
+        loop {
+            pacer.begin().await;
+            let review_at = Box::pin(self.pass(&mut writer, &mut pacer, patient_until)).await;
+            tokio::select! {
+                () = self.hc.changed() => {}
+                () = self.hcp.changed() => {}
+                Ok(()) = self.standing.changed() => {}
+                Ok(()) = self.send_down_failure.changed() => {}
+                () = pacer.due(review_at) => {}
+            }
+        }
+    }
+
+    /// Returns when the verdicts will change even if nothing else does.
+    async fn pass(
+        &mut self,
+        writer: &mut StatusWriter<'_>,
+        pacer: &mut Pacer,
+        patient_until: Instant,
+    ) -> Option<Instant> {
+        let (mode, now) = (self.environment.mode, Utc::now());
+        self.hcp.read();
+        let (standing, failure) =
+            (self.standing.borrow_and_update().clone(), self.send_down_failure.borrow_and_update().clone());
+        let hc = self.hc.read()?;
+        let placement = placement::find(mode, &hc, &self.hcp.index().all(&self.hcp.key().namespace));
+
+        let mut evidence = Evidence::gather(mode, &hc, &placement, now);
+        let is_waiting = |evidence: &Evidence| {
+            evidence.trusted().is_err_and(|unknown| unknown.reason == reasons::WAITING_FOR_CENSUS)
+        };
+        if let Some(error) = failure.filter(|_| is_waiting(&evidence)) {
+            evidence.census = Err(Unknown::waiting(format!(
+                "The HostedControlPlane cannot be created or updated: {error}."
+            )));
+        }
+        match &standing {
+            Standing::Lapsed(cause) => evidence.census = Err(Unknown::waiting(cause)),
+            Standing::Inherited
+                if evidence.census.is_ok()
+                    && turns_green(&hc.status.conditions, &verdict::all(mode, &evidence)) =>
+            {
+                evidence.census = Err(Unknown::waiting_for_list());
+            }
+            Standing::Inherited | Standing::Vouched => {}
+        }
+        let takes_census = self.environment.takes_census();
+        if takes_census
+            && standing == Standing::Inherited
+            && is_waiting(&evidence)
+            && Instant::now() < patient_until
+        {
+            return Some(patient_until);
+        }
+
+        let review_at = evidence.pause.and_then(|pause| pause.review_at(now));
+        let relayed = self.relayed(&placement, &evidence, &standing);
+        let findings = Findings { evidence: takes_census.then_some(evidence), relayed };
+        pacer.end(&writer.write(&self.hc, &hc, findings).await);
+        review_at
+    }
+
+    /// The conditions of the guest's other controllers, as far as they can be believed.
+    fn relayed(&self, placement: &Placement, evidence: &Evidence, standing: &Standing) -> Vec<Condition> {
+        let (reported, lapse) = match (placement, standing) {
+            (_, Standing::Lapsed(cause)) => (&[][..], Unknown::waiting(cause)),
+            (Placement::Found(hcp), _) => (&hcp.status.conditions[..], Unknown::waiting_for_list()),
+            _ => (&[][..], Unknown::waiting_for_list()),
+        };
+        let wanted =
+            self.environment.enabled.iter().filter(|controller| controller.is_wanted(&evidence.settings));
+        let relay = |type_: &&str| match (evidence.obstacle(), conditions::find(reported, type_)) {
+            (None, Some(condition)) => condition.clone(),
+            (obstacle, _) => obstacle.as_ref().unwrap_or(&lapse).condition(type_),
+        };
+        wanted.flat_map(|controller| controller.condition_types()).map(relay).collect()
+    }
+}
+
+/// A census from an earlier run may keep a verdict standing, but never make a new True one.
+fn turns_green(stored: &[Condition], verdicts: &[Condition]) -> bool {
+    verdicts.iter().filter(|verdict| verdict.status == ConditionStatus::True).any(|verdict| {
+        conditions::find(stored, &verdict.type_)
+            .is_none_or(|stored| (stored.status, &stored.message) != (verdict.status, &verdict.message))
+    })
+}

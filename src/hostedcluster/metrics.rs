@@ -1,0 +1,72 @@
+//! A cluster's series. No I/O.
+
+use plimsoll_api::census::KubeletCensus;
+use plimsoll_api::conditions::{Condition, ConditionStatus};
+
+use super::Evidence;
+use crate::kubelet::Offenders;
+use crate::telemetry::series::{Gauge, Sample};
+
+static OLDEST: Gauge = Gauge {
+    name: "plimsoll_kubelet_oldest_version_info",
+    help: "The oldest counted kubelet, as last known.",
+    labels: &["version"],
+};
+static MINIMUM: Gauge =
+    Gauge { name: "plimsoll_kubelet_minimum_version_info", help: "The floor.", labels: &["version"] };
+static NODES: Gauge =
+    Gauge { name: "plimsoll_kubelet_nodes", help: "Nodes by kubelet version.", labels: &["version"] };
+static BELOW: Gauge = Gauge {
+    name: "plimsoll_kubelet_nodes_below_minimum",
+    help: "Counted nodes below the floor.",
+    labels: &[],
+};
+static CONDITION: Gauge = Gauge {
+    name: "plimsoll_hostedcluster_condition",
+    help: "1 for the status that each of Plimsoll's conditions has, and 0 for the other two.",
+    labels: &["type", "status"],
+};
+static PAUSED: Gauge = Gauge {
+    name: "plimsoll_hostedcluster_paused",
+    help: "Whether spec.pausedUntil is in force.",
+    labels: &[],
+};
+pub static LAST_ROLLBACK: Gauge = Gauge {
+    name: "plimsoll_kubelet_last_rollback_timestamp_seconds",
+    help: "When this process last saw the oldest kubelet version go backwards.",
+    labels: &[],
+};
+
+pub fn of_conditions(conditions: &[Condition]) -> impl Iterator<Item = Sample> {
+    conditions.iter().flat_map(|condition| {
+        [ConditionStatus::True, ConditionStatus::False, ConditionStatus::Unknown].map(|status| {
+            CONDITION.sample(&[&condition.type_, &status.to_string()], u8::from(status == condition.status))
+        })
+    })
+}
+
+pub fn of_evidence(evidence: &Evidence) -> Vec<Sample> {
+    let floor = evidence.settings.floor.clone().ok().flatten();
+    let mut samples = vec![PAUSED.sample(&[], u8::from(evidence.pause.is_some()))];
+    samples.extend(evidence.oldest.map(|oldest| OLDEST.sample(&[&oldest.to_string()], 1)));
+    samples.extend(floor.map(|floor| MINIMUM.sample(&[&floor.to_string()], 1)));
+    // Without a census these are absent, because a zero would read as safe.
+    if let Ok(census) = evidence.trusted() {
+        samples.extend(node_counts(census));
+        let below = |floor| Offenders::find(census, |version| version < floor).map_or(0, |old| old.count());
+        samples.extend(floor.map(|floor| BELOW.sample(&[], below(floor))));
+    }
+    samples
+}
+
+fn node_counts(census: &KubeletCensus) -> impl Iterator<Item = Sample> {
+    let rest = [
+        ("unparsable", census.unparsable.count),
+        ("unreported", census.unreported.count),
+        ("excluded", census.excluded),
+        ("other", census.other),
+    ];
+    let listed =
+        census.versions.iter().map(|group| NODES.sample(&[&group.version.to_string()], group.nodes.count));
+    listed.chain(rest.map(|(label, count)| NODES.sample(&[label], count)))
+}

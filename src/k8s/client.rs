@@ -1,0 +1,255 @@
+//! The one client: every request has a deadline, and every reply a size limit.
+//!
+//! It is built from kube's layers rather than being kube's `Client`, which has neither, retries
+//! unseen for minutes, and logs the bodies that it cannot decode.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::ConfigExt;
+use kube::client::middleware::{AuthLayer, BaseUriLayer, ExtraHeadersLayer};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::Semaphore;
+use tower::{BoxError, ServiceBuilder, ServiceExt};
+
+use super::error::Refusal;
+use super::transport::{self, Connector};
+use super::{Error, path};
+use crate::telemetry;
+
+/// The most that one object may weigh. etcd stores at most 1.5 MiB by default.
+pub const MAX_OBJECT_BYTES: usize = 8 << 20;
+pub const OBJECT_LIMIT: &str = "8 MiB for one object";
+
+pub const JSON: &str = "application/json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;v=v1;g=meta.k8s.io, application/json";
+const USER_AGENT: &str = concat!("plimsoll/", env!("CARGO_PKG_VERSION"));
+
+/// Who answers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Peer {
+    /// The operator's own cluster. HTTP/1.1, so that no number of watches can use up a connection's streams.
+    Management,
+    /// Untrusted. HTTP/2 where it is offered, so that everything shares one connection.
+    Guest,
+}
+
+type Pool = hyper_util::client::legacy::Client<Connector, Full<Bytes>>;
+
+struct Server {
+    peer: Peer,
+    deadline: Duration,
+    connector: Connector,
+    base: BaseUriLayer,
+    auth: Option<AuthLayer>,
+    headers: ExtraHeadersLayer,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    server: Rc<Server>,
+    pool: Rc<Pool>,
+    lane: Option<Rc<Semaphore>>,
+}
+
+impl Client {
+    /// An error's outermost message is safe to show. Its sources may quote the kubeconfig.
+    pub fn new(config: &kube::Config, peer: Peer, deadline: Duration) -> anyhow::Result<Self> {
+        let server = Server {
+            peer,
+            deadline,
+            connector: transport::connector(config, peer == Peer::Guest, deadline)?,
+            base: config.base_uri_layer(),
+            auth: config.auth_layer().context("its credentials are unusable")?,
+            headers: config.extra_headers_layer().context("its impersonation settings are unusable")?,
+        };
+        Ok(Self { pool: server.new_pool(), server: Rc::new(server), lane: None })
+    }
+
+    /// The same server over new connections, which close with the last clone.
+    pub fn reconnected(&self) -> Self {
+        Self { pool: self.server.new_pool(), ..self.clone() }
+    }
+
+    /// A client whose clones make at most `width` calls at once, whatever other lanes are doing.
+    pub fn lane(&self, width: usize) -> Self {
+        Self { lane: Some(Rc::new(Semaphore::new(width))), ..self.clone() }
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        parse(&self.call(Method::GET, path, JSON, None).await?)
+    }
+
+    /// `None` if the object does not exist.
+    pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
+        unless_missing(self.get(path).await)
+    }
+
+    /// Like [`Self::find`], but asks for nothing except `metadata`.
+    pub async fn find_metadata<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
+        unless_missing(self.call(Method::GET, path, METADATA, None).await.and_then(|body| parse(&body)))
+    }
+
+    pub async fn create(&self, collection: &str, manager: &str, object: &Value) -> Result<Vec<u8>, Error> {
+        self.write(Method::POST, collection, manager, JSON, object).await
+    }
+
+    pub async fn merge_patch(&self, path: &str, manager: &str, patch: &Value) -> Result<Vec<u8>, Error> {
+        self.write(Method::PATCH, path, manager, "application/merge-patch+json", patch).await
+    }
+
+    /// Deletes the object with this UID, and no later one of the same name. It may be gone already.
+    pub async fn delete(&self, path: &str, uid: Option<&str>) -> Result<(), Error> {
+        let options = serde_json::json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
+        unless_missing(self.call(Method::DELETE, path, JSON, Some((JSON, &options))).await).map(drop)
+    }
+
+    async fn write(
+        &self,
+        method: Method,
+        path: &str,
+        manager: &str,
+        type_: &str,
+        body: &Value,
+    ) -> Result<Vec<u8>, Error> {
+        self.call(method, &path::with(path, "fieldManager", manager), JSON, Some((type_, body))).await
+    }
+
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<Vec<u8>, Error> {
+        let _turn = match &self.lane {
+            Some(lane) => lane.acquire().await.ok(),
+            None => None,
+        };
+        let mut request = Request::builder().method(&method).uri(path).header(header::ACCEPT, accept);
+        if let Some((content_type, _)) = body {
+            request = request.header(header::CONTENT_TYPE, content_type);
+        }
+        let body = body.map(|(_, body)| body.to_string().into()).unwrap_or_default();
+        // Boxed, so that a cluster at rest does not carry the state of every request that it could make.
+        let whole = Box::pin(async {
+            let reply = self.send(method.as_str(), request, body).await?;
+            read(reply.into_body(), MAX_OBJECT_BYTES).await
+        });
+        tokio::time::timeout(self.server.deadline * 2, whole).await.unwrap_or(Err(Error::Timeout))
+    }
+
+    /// Starts a list or watch. The caller limits the time and size of the body.
+    pub(super) async fn stream(&self, verb: &str, path: &str, accept: &str) -> Result<Incoming, Error> {
+        let request = Request::get(path).header(header::ACCEPT, accept);
+        Ok(Box::pin(self.send(verb, request, Bytes::new())).await?.into_body())
+    }
+
+    /// Decodes a `Status` that came inside a watch.
+    pub(super) fn refusal_in(&self, status: &[u8]) -> Error {
+        self.refusal(None, None, status)
+    }
+
+    async fn send(
+        &self,
+        verb: &str,
+        request: http::request::Builder,
+        body: Bytes,
+    ) -> Result<Response<Incoming>, Error> {
+        let request = request.header(header::USER_AGENT, USER_AGENT).body(Full::new(body));
+        let request = request.map_err(|_| Error::Transport("the request does not fit in a URL"))?;
+        let server = &self.server;
+        let service = ServiceBuilder::new()
+            .layer(&server.base)
+            .option_layer(server.auth.as_ref())
+            .layer(&server.headers)
+            .map_err(BoxError::from)
+            .service(Pool::clone(&self.pool));
+        let deadline = tokio::time::Instant::now() + server.deadline;
+        let reply = match tokio::time::timeout_at(deadline, service.oneshot(request)).await {
+            Ok(reply) => reply.map_err(|error| Error::transport(&*error)),
+            Err(_) => Err(Error::Timeout),
+        };
+        let peer = if server.peer == Peer::Guest { "guest" } else { "management" };
+        let code = reply.as_ref().ok().map(Response::status);
+        // A guest could otherwise make a series of every number.
+        let label =
+            code.as_ref().map_or("error", |code| code.canonical_reason().map_or("other", |_| code.as_str()));
+        telemetry::process::requested(peer, verb, label);
+
+        let (head, body) = reply?.into_parts();
+        if head.status.is_success() {
+            return Ok(Response::from_parts(head, body));
+        }
+        let seconds =
+            head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let body = tokio::time::timeout_at(deadline, read(body, 64 << 10)).await;
+        Err(self.refusal(code, seconds, &body.ok().and_then(Result::ok).unwrap_or_default()))
+    }
+
+    fn refusal(&self, code: Option<StatusCode>, retry_after: Option<u32>, body: &[u8]) -> Error {
+        let status: kube::core::Status = serde_json::from_slice(body).unwrap_or_default();
+        let retry_after = retry_after.or(status.details.map(|details| details.retry_after_seconds));
+        Error::Refused(Refusal {
+            code: code
+                .or(StatusCode::from_u16(status.code).ok())
+                .unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
+            retry_after: retry_after
+                .filter(|seconds| *seconds > 0)
+                .map(|seconds| Duration::from_secs(seconds.into())),
+            message: status.message,
+            quotable: self.server.peer == Peer::Management,
+        })
+    }
+}
+
+impl Server {
+    fn new_pool(&self) -> Rc<Pool> {
+        let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
+        builder.timer(TokioTimer::new()).pool_timer(TokioTimer::new());
+        // A dead HTTP/2 connection would stay in the pool. Pings go out only once a watch is overdue.
+        builder.http2_keep_alive_interval(self.deadline).http2_keep_alive_timeout(self.deadline);
+        builder.http2_keep_alive_while_idle(true);
+        builder.http2_initial_stream_window_size(1 << 20).http2_initial_connection_window_size(4 << 20);
+        builder.pool_idle_timeout((self.peer == Peer::Management).then_some(Duration::from_secs(30)));
+        Rc::new(builder.build(self.connector.clone()))
+    }
+}
+
+/// The next piece of a body, or `None` at its end.
+pub(super) async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, Error> {
+    let Some(frame) = body.frame().await else { return Ok(None) };
+    // A guest that never stops sending must not keep the thread.
+    tokio::task::consume_budget().await;
+    Ok(Some(frame.map_err(|error| Error::transport(&error))?.into_data().unwrap_or_default()))
+}
+
+async fn read(mut body: Incoming, limit: usize) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    while let Some(chunk) = next_chunk(&mut body).await? {
+        if bytes.len() + chunk.len() > limit {
+            return Err(Error::TooLarge(OBJECT_LIMIT));
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes)
+}
+
+/// The parser's message is dropped, because it quotes the body.
+pub fn parse<'a, T: serde::Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error> {
+    serde_json::from_slice(body).map_err(|_| Error::Malformed("the JSON that was asked for"))
+}
+
+fn unless_missing<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+    match outcome {
+        Err(error) if error.is_not_found() => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

@@ -1,0 +1,19 @@
+//! Plimsoll keeps the nodes of hosted Kubernetes clusters on safe versions.
+//!
+//! `docs/architecture.md` shows how the modules fit together.
+
+mod cli;
+mod guest;
+mod hcco;
+mod hcp;
+mod hostedcluster;
+mod k8s;
+mod kubelet;
+mod manager;
+mod mode;
+mod telemetry;
+mod text;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

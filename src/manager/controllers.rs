@@ -1,0 +1,22 @@
+//! The only place where gates are read.
+
+use std::rc::Rc;
+
+use plimsoll_featuregates::Gate;
+
+use super::Common;
+use crate::hcco::{GuestController, census};
+use crate::mode::Mode;
+
+type Controllers = Vec<Rc<dyn GuestController>>;
+
+/// The controllers whose gates are on, and the rest.
+pub fn for_gates(common: &Common, _mode: Mode) -> anyhow::Result<(Controllers, Controllers)> {
+    let all: Vec<(Gate, Rc<dyn GuestController>)> =
+        vec![(Gate::MinimumKubeletVersion, Rc::new(census::Census))];
+    let with = |enabled| {
+        let matching = all.iter().filter(move |(gate, _)| common.gates.is_enabled(*gate) == enabled);
+        matching.map(|(_, controller)| controller.clone()).collect()
+    };
+    Ok((with(true), with(false)))
+}

@@ -1,0 +1,85 @@
+//! Finds the mode from the CRDs, and checks that they can hold what we will write.
+
+use kube::core::ObjectMeta;
+use plimsoll_api::annotations::{PART_OF, PLIMSOLL};
+use plimsoll_api::{HostedCluster, HostedControlPlane, crds};
+use plimsoll_featuregates::FeatureGates;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Mode;
+use crate::k8s::{Client, Error, path};
+
+const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Choice {
+    /// Standalone if the HostedCluster CRD is Plimsoll's, else hypershift
+    Auto,
+    /// With Plimsoll's own CRDs, for guests from any provider
+    Standalone,
+    /// Beside a stock HyperShift operator
+    Hypershift,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Undetected {
+    #[error("the CRD {0} is not installed: install HyperShift, or for standalone mode run `{1}`")]
+    Missing(String, String),
+    #[error("cannot read the CRD {0}: {1}")]
+    Unread(String, Error),
+    /// Waiting will not help.
+    #[error("{0}")]
+    Unfit(String),
+}
+
+pub async fn detect(client: &Client, choice: Choice, gates: &FeatureGates) -> Result<Mode, Undetected> {
+    #[derive(Deserialize)]
+    struct Definition {
+        metadata: ObjectMeta,
+    }
+    if choice == Choice::Hypershift {
+        return Ok(Mode::Hypershift);
+    }
+    let name = crds::name_of::<HostedCluster>();
+    let definition = match client.find_metadata::<Definition>(&path::member(DEFINITIONS, &name)).await {
+        // A role confined to one namespace cannot read CRDs, and the flag has said what they are.
+        Err(error) if error.is_forbidden() && choice == Choice::Standalone => return Ok(Mode::Standalone),
+        found => present(&name, found, gates)?,
+    };
+    if definition.metadata.labels.unwrap_or_default().get(PART_OF).is_none_or(|value| value != PLIMSOLL) {
+        return match choice {
+            Choice::Standalone => Err(Undetected::Unfit(format!(
+                "the CRD {name} is not Plimsoll's, so standalone mode cannot work: use --mode hypershift. \
+                 Never apply Plimsoll's CRDs over HyperShift's"
+            ))),
+            _ => Ok(Mode::Hypershift),
+        };
+    }
+    let control_planes = crds::name_of::<HostedControlPlane>();
+    tokio::try_join!(check_fields(client, &name, gates), check_fields(client, &control_planes, gates))?;
+    Ok(Mode::Standalone)
+}
+
+async fn check_fields(client: &Client, name: &str, gates: &FeatureGates) -> Result<(), Undetected> {
+    let installed: Value = present(name, client.find(&path::member(DEFINITIONS, name)).await, gates)?;
+    let missing = crds::missing_fields(&installed, gates);
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Undetected::Unfit(format!(
+        "the CRD {name} lacks {}: update it with `{}`",
+        missing.join(", "),
+        install_line(gates)
+    )))
+}
+
+fn present<T>(name: &str, found: Result<Option<T>, Error>, gates: &FeatureGates) -> Result<T, Undetected> {
+    found
+        .map_err(|error| Undetected::Unread(name.into(), error))?
+        .ok_or_else(|| Undetected::Missing(name.into(), install_line(gates)))
+}
+
+fn install_line(gates: &FeatureGates) -> String {
+    format!("plimsoll crds --feature-gates='{gates}' | kubectl apply --server-side --force-conflicts -f -")
+}

@@ -1,0 +1,127 @@
+//! A cluster's settings, parsed. Each error is a sentence that quotes the value and says what to write.
+
+use std::collections::BTreeMap;
+
+use http::Uri;
+use plimsoll_api::Version;
+use plimsoll_api::annotations::{
+    CLUSTER_UID, EXCLUDE_NODES, KUBECONFIG_SECRET, LAST_PAUSE, MINIMUM_KUBELET_VERSION, SERVER,
+};
+
+use crate::guest::kubeconfig::https_url;
+use crate::k8s::{Key, Selector};
+use crate::kubelet::floor;
+use crate::text::{printable, quote};
+
+type Annotations = BTreeMap<String, String>;
+
+const MAX_VALUE_BYTES: usize = 2048;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub floor: Result<Option<Version>, String>,
+    pub guest: Result<GuestSettings, String>,
+}
+
+/// How to reach the guest, and which of its nodes count.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GuestSettings {
+    /// A name, and perhaps a key.
+    pub secret: Option<(String, Option<String>)>,
+    pub server: Option<Uri>,
+    pub exclude: Option<Selector>,
+}
+
+impl Settings {
+    pub(super) fn parse(floor_field: Option<&str>, annotations: &Annotations) -> Self {
+        let typed = [floor_field, annotations.get(MINIMUM_KUBELET_VERSION).map(String::as_str)];
+        let floor =
+            typed.into_iter().flatten().find(|text| !text.trim().is_empty()).map(floor::parse).transpose();
+        Self {
+            floor: floor.map_err(|error| format!("The minimum kubelet version {error}")),
+            guest: GuestSettings::parse(annotations),
+        }
+    }
+
+    /// The first unusable setting, the floor aside.
+    pub fn first_error(&self) -> Option<&String> {
+        self.guest.as_ref().err()
+    }
+}
+
+impl GuestSettings {
+    fn parse(annotations: &Annotations) -> Result<Self, String> {
+        Ok(Self {
+            secret: setting(annotations, KUBECONFIG_SECRET, secret_and_key)?,
+            server: setting(annotations, SERVER, |text| https_url(text).ok_or("use an https URL".into()))?,
+            exclude: setting(annotations, EXCLUDE_NODES, Selector::parse)?.flatten(),
+        })
+    }
+}
+
+/// An empty value is the same as none.
+fn setting<T>(
+    annotations: &Annotations,
+    key: &str,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
+    let Some(value) = annotations.get(key).filter(|value| !value.trim().is_empty()) else { return Ok(None) };
+    let parsed = if value.len() > MAX_VALUE_BYTES {
+        Err("it is longer than 2,048 bytes".into())
+    } else {
+        parse(value.trim())
+    };
+    parsed
+        .map(Some)
+        .map_err(|advice| format!("The annotation {key} is {}, which is invalid: {advice}.", quote(value)))
+}
+
+fn secret_and_key(text: &str) -> Result<(String, Option<String>), String> {
+    let (name, key) = text.split_once('/').map_or((text, None), |(name, key)| (name, Some(key)));
+    let is_key = |key: &str| {
+        !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    };
+    let valid = Key::is_name(name) && key.is_none_or(is_key);
+    valid
+        .then(|| (name.into(), key.map(Into::into)))
+        .ok_or("use NAME or NAME/KEY, of a Secret in the cluster's own namespace".into())
+}
+
+/// The annotations of a control plane on which its census depends.
+pub fn census_settings(annotations: &Annotations) -> Annotations {
+    let keys = [CLUSTER_UID, LAST_PAUSE, KUBECONFIG_SECRET, SERVER, EXCLUDE_NODES];
+    keys.into_iter()
+        .filter_map(|key| Some((key.into(), printable(annotations.get(key)?, MAX_VALUE_BYTES * 2))))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(field: Option<&str>, key: &str, value: &str) -> Settings {
+        Settings::parse(field, &BTreeMap::from([(key.into(), value.into())]))
+    }
+
+    #[test]
+    fn the_field_outranks_the_annotation_unless_it_is_empty() {
+        assert_eq!(
+            parse(Some("1.31"), MINIMUM_KUBELET_VERSION, "1.30").floor,
+            Ok(Some(Version::new(1, 31, 0)))
+        );
+        assert_eq!(parse(Some(""), MINIMUM_KUBELET_VERSION, "1.30").floor, Ok(Some(Version::new(1, 30, 0))));
+    }
+
+    #[test]
+    fn a_bad_value_is_quoted_with_its_key() {
+        for (key, value) in [
+            (KUBECONFIG_SECRET, "other/ns/key"),
+            (KUBECONFIG_SECRET, "../x"),
+            (SERVER, "http://x"),
+            (EXCLUDE_NODES, "a b"),
+        ] {
+            let error = parse(None, key, value).first_error().cloned().unwrap();
+            assert!(error.contains(key) && error.contains(&format!("\"{value}\"")), "{error}");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Other people's text, made safe to show, and the grammar of our own messages.
+
+use std::fmt::Write;
+
+/// Escapes whatever could move a cursor or fake a line, and cuts the result to `limit` bytes.
+pub fn printable(text: &str, limit: usize) -> String {
+    const ELLIPSIS: &str = "...";
+    let mut shown = String::new();
+    for c in text.chars() {
+        let reorders_text =
+            matches!(c, '\u{200e}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || reorders_text {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+        if shown.len() > limit {
+            shown.truncate(shown.floor_char_boundary(limit.saturating_sub(ELLIPSIS.len())));
+            return shown + ELLIPSIS;
+        }
+    }
+    shown
+}
+
+/// A value that someone typed, for a message about it.
+pub fn quote(text: &str) -> String {
+    format!("\"{}\"", printable(text, 120))
+}
+
+/// `1 node`, `2 nodes`.
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    let number = number.try_into().unwrap_or(u64::MAX);
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `a, b, c and 4 more`, for `total` things of which the first few are named.
+pub fn some_of(names: impl IntoIterator<Item = String>, total: usize) -> String {
+    const MOST_NAMES: usize = 5;
+    const MOST_BYTES: usize = 560;
+    let mut shown: Vec<String> = Vec::new();
+    for name in names.into_iter().take(MOST_NAMES) {
+        if !shown.is_empty() && shown.iter().map(String::len).sum::<usize>() + name.len() > MOST_BYTES {
+            break;
+        }
+        shown.push(name);
+    }
+    let mut list = shown.join(", ");
+    if total > shown.len() {
+        _ = write!(list, " and {} more", total - shown.len());
+    }
+    list
+}
+
+/// The SHA-256 of `bytes`, in hex. Unlike `DefaultHasher`, it is the same in every release.
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, bytes.as_ref());
+    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_become_text() {
+        assert_eq!(printable("a\n\u{1b}[2J\u{202e}é", 100), r"a\n\u{1b}[2J\u{202e}é");
+    }
+
+    #[test]
+    fn long_text_is_cut_between_characters() {
+        assert_eq!(printable(&"é".repeat(100), 8), "éé...");
+        assert_eq!(printable("12345678", 8), "12345678");
+    }
+
+    #[test]
+    fn a_list_says_how_many_it_leaves_out() {
+        assert_eq!(some_of(["a", "b"].map(String::from), 2), "a, b");
+        assert_eq!(some_of(std::iter::repeat_n("a".to_owned(), 9), 40), "a, a, a, a, a and 35 more");
+    }
+}

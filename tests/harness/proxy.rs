@@ -1,0 +1,82 @@
+//! A TCP proxy in front of real servers, for the faults of a network.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+use super::{Value, json};
+
+#[derive(Default)]
+struct State {
+    /// New connections go to each in turn.
+    backends: Vec<u16>,
+    accepted: usize,
+    silent: bool,
+    /// Connections accepted up to this one stay silent for good, as after a lost route.
+    lost_up_to: usize,
+}
+
+pub struct Proxy {
+    port: u16,
+    state: Arc<Mutex<State>>,
+}
+
+impl Proxy {
+    pub fn to(backends: &[u16]) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let state = Arc::new(Mutex::new(State { backends: backends.to_vec(), ..State::default() }));
+        let proxy = Self { port: listener.local_addr().unwrap().port(), state: state.clone() };
+        std::thread::spawn(move || listener.incoming().flatten().for_each(|client| connect(client, &state)));
+        proxy
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
+    /// The same kubeconfig, through the proxy.
+    pub fn reroute(&self, mut kubeconfig: Value) -> Value {
+        kubeconfig["clusters"][0]["cluster"]["server"] = json!(self.url());
+        kubeconfig
+    }
+
+    /// Swallows all bytes, and closes nothing.
+    pub fn go_silent(&self) {
+        self.state.lock().unwrap().silent = true;
+    }
+
+    /// Only new connections work again.
+    pub fn heal(&self) {
+        let mut state = self.state.lock().unwrap();
+        (state.silent, state.lost_up_to) = (false, state.accepted);
+    }
+
+    pub fn set_backends(&self, backends: &[u16]) {
+        self.state.lock().unwrap().backends = backends.to_vec();
+    }
+}
+
+fn connect(client: TcpStream, state: &Arc<Mutex<State>>) {
+    let (number, port) = {
+        let mut state = state.lock().unwrap();
+        state.accepted += 1;
+        (state.accepted, state.backends[state.accepted % state.backends.len()])
+    };
+    let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { return };
+    for (mut from, mut to) in [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)] {
+        let state = state.clone();
+        let is_silent = move || state.lock().map(|state| state.silent || number <= state.lost_up_to).unwrap();
+        std::thread::spawn(move || {
+            _ = to.set_nodelay(true);
+            let mut buffer = [0; 16 << 10];
+            while let Ok(count @ 1..) = from.read(&mut buffer) {
+                if !is_silent() && to.write_all(&buffer[..count]).is_err() {
+                    break;
+                }
+            }
+            if !is_silent() {
+                _ = to.shutdown(Shutdown::Both);
+            }
+        });
+    }
+}

@@ -1,0 +1,77 @@
+//! API servers take seconds to start, so they are shared or reused.
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use plimsoll_testbed::{ApiServer, Etcd, ServerOptions};
+
+use super::{objects, plimsoll, run};
+
+pub fn unique(prefix: &str) -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    format!("{prefix}{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+pub fn etcd() -> &'static Arc<Etcd> {
+    static ETCD: LazyLock<Arc<Etcd>> = LazyLock::new(|| Etcd::start().unwrap());
+    &ETCD
+}
+
+/// An empty server of the test's own.
+pub fn new_server() -> ApiServer {
+    ApiServer::start(etcd(), &unique("server"), &ServerOptions { audit: true, ..ServerOptions::default() })
+        .unwrap()
+}
+
+/// A server of the test's own, with the CRDs that `plimsoll crds` prints.
+pub fn new_management() -> ApiServer {
+    let server = new_server();
+    for definition in
+        objects::from_yaml(&run(plimsoll().args(["crds", "--feature-gates=AllAlpha=true"])).stdout()).unwrap()
+    {
+        server.api().apply(&definition).unwrap();
+    }
+    server
+}
+
+pub fn shared_management() -> Arc<ApiServer> {
+    static SERVER: LazyLock<Arc<ApiServer>> = LazyLock::new(|| Arc::new(new_management()));
+    SERVER.clone()
+}
+
+static IDLE_GUESTS: Mutex<Vec<Arc<ApiServer>>> = Mutex::new(Vec::new());
+
+/// A server with no nodes and no admission policies, for one test at a time.
+pub struct Guest {
+    server: Arc<ApiServer>,
+    is_borrowed: bool,
+}
+
+impl Guest {
+    pub fn borrow() -> Self {
+        let idle = IDLE_GUESTS.lock().unwrap().pop();
+        Self { server: idle.unwrap_or_else(|| Arc::new(new_server())), is_borrowed: true }
+    }
+
+    pub fn own(server: ApiServer) -> Self {
+        Self { server: Arc::new(server), is_borrowed: false }
+    }
+}
+
+impl Deref for Guest {
+    type Target = ApiServer;
+
+    fn deref(&self) -> &ApiServer {
+        &self.server
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        if self.is_borrowed && !std::thread::panicking() {
+            self.api().delete("/api/v1/nodes").unwrap();
+            IDLE_GUESTS.lock().unwrap().push(self.server.clone());
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! One test's namespace on a management server, and its guest.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
+use plimsoll_testbed::{Api, ApiServer, Scratch};
+
+use super::servers::{Guest, shared_management, unique};
+use super::*;
+
+pub struct World {
+    pub management: Arc<ApiServer>,
+    pub guest: Guest,
+    pub namespace: String,
+    pub scratch: Scratch,
+    /// For the controllers. Its context's namespace is the test's.
+    pub kubeconfig: PathBuf,
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self::on(shared_management(), None)
+    }
+
+    pub fn on(management: Arc<ApiServer>, guest: Option<ApiServer>) -> Self {
+        let (namespace, scratch) = (unique("test"), Scratch::new().unwrap());
+        management.api().create(&objects::namespace(&namespace)).unwrap();
+        let mut kubeconfig = management.kubeconfig(&namespace, "system:masters").unwrap();
+        kubeconfig["contexts"][0]["context"]["namespace"] = json!(namespace);
+        let kubeconfig = scratch.write("kubeconfig", kubeconfig.to_string()).unwrap();
+        Self {
+            management,
+            guest: guest.map_or_else(Guest::borrow, Guest::own),
+            namespace,
+            scratch,
+            kubeconfig,
+        }
+    }
+
+    pub fn api(&self) -> &Api {
+        self.management.api()
+    }
+
+    /// The controllers' user on the management server.
+    pub fn user(&self) -> String {
+        self.namespace.clone()
+    }
+
+    /// The controllers' writes to the management server, Leases and Events aside.
+    pub fn writes(&self) -> Vec<String> {
+        let mut writes = self.management.writes_by(&self.user()).unwrap();
+        writes.retain(|write| !write.contains("/events"));
+        writes
+    }
+
+    /// The controllers' user in the guest is named after the namespace.
+    pub fn guest_kubeconfig(&self) -> Value {
+        self.guest.kubeconfig(&self.namespace, "system:masters").unwrap()
+    }
+
+    pub fn nodes(&self, nodes: &[(&str, &str)]) {
+        for (name, version) in nodes {
+            self.guest.api().create(&objects::node(name, version)).unwrap();
+        }
+    }
+
+    pub fn set_kubelet(&self, node: &str, version: &str) {
+        self.guest.api().set_kubelet(node, version).unwrap();
+    }
+
+    pub fn delete_node(&self, node: &str) {
+        self.guest.api().delete(&format!("/api/v1/nodes/{node}")).unwrap();
+    }
+
+    pub fn manager_command(&self) -> Command {
+        let mut command = plimsoll();
+        command.args(["manager", "--namespaces", &self.namespace, "--kubeconfig"]).arg(&self.kubeconfig);
+        command
+    }
+
+    /// A manager with the main gate on.
+    pub fn manager(&self, flags: &[&str]) -> Daemon {
+        Daemon::start(self.manager_command().arg(GATE).args(flags))
+    }
+
+    pub fn hcco(&self, cluster: &Cluster, flags: &[&str]) -> Daemon {
+        let guest = self.scratch.write("guest", self.guest_kubeconfig().to_string()).unwrap();
+        let mut command = plimsoll();
+        command.args([
+            "hcco",
+            GATE,
+            "--namespace",
+            &cluster.control_plane_namespace(),
+            "--hosted-control-plane",
+            &cluster.name,
+        ]);
+        Daemon::start(
+            command
+                .arg("--kubeconfig")
+                .arg(&self.kubeconfig)
+                .arg("--target-kubeconfig")
+                .arg(guest)
+                .args(flags),
+        )
+    }
+
+    /// A HostedCluster whose Secret leads to the guest.
+    pub fn cluster(&self, name: &str, floor: Option<&str>) -> Cluster {
+        let cluster = self.handle(name);
+        cluster.set_kubeconfig(&self.guest_kubeconfig());
+        cluster.create(floor);
+        cluster
+    }
+
+    /// For a HostedCluster that need not exist.
+    pub fn handle(&self, name: &str) -> Cluster {
+        Cluster { api: self.api().clone(), namespace: self.namespace.clone(), name: name.into() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Cluster {
+    api: Api,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Cluster {
+    pub fn path(&self) -> String {
+        format!("{HYPERSHIFT}/namespaces/{}/hostedclusters/{}", self.namespace, self.name)
+    }
+
+    pub fn control_plane_namespace(&self) -> String {
+        format!("{}-{}", self.namespace, self.name.replace('.', "-"))
+    }
+
+    pub fn control_plane_path(&self) -> String {
+        format!(
+            "{HYPERSHIFT}/namespaces/{}/hostedcontrolplanes/{}",
+            self.control_plane_namespace(),
+            self.name
+        )
+    }
+
+    pub fn secret_path(&self) -> String {
+        format!("/api/v1/namespaces/{}/secrets/{}-admin-kubeconfig", self.namespace, self.name)
+    }
+
+    pub fn create(&self, floor: Option<&str>) {
+        self.api.create(&objects::hosted_cluster(&self.namespace, &self.name, floor)).unwrap();
+    }
+
+    pub fn delete(&self) {
+        self.api.delete(&self.path()).unwrap();
+    }
+
+    pub fn get(&self) -> Value {
+        self.api.get(&self.path()).unwrap()
+    }
+
+    /// Null while there is none.
+    pub fn control_plane(&self) -> Value {
+        self.api.find(&self.control_plane_path()).unwrap().unwrap_or_default()
+    }
+
+    pub fn oldest(&self) -> Value {
+        self.get()["status"]["oldestKubeletVersion"].clone()
+    }
+
+    pub fn set_kubeconfig(&self, kubeconfig: &Value) {
+        self.set_secret(&format!("{}-admin-kubeconfig", self.name), "kubeconfig", &kubeconfig.to_string());
+    }
+
+    pub fn set_secret(&self, name: &str, key: &str, content: &str) {
+        self.api.apply(&objects::secret(&self.namespace, name, key, content)).unwrap();
+    }
+
+    pub fn patch_spec(&self, spec: Value) {
+        self.api.patch(&self.path(), &json!({"spec": spec})).unwrap();
+    }
+
+    pub fn set_floor(&self, floor: impl Into<Value>) {
+        self.patch_spec(json!({"configuration": {"node": {"minimumKubeletVersion": floor.into()}}}));
+    }
+
+    /// Sets `plimsoll.dev/<setting>`. Null removes it.
+    pub fn annotate(&self, setting: &str, value: impl Into<Value>) {
+        let annotations = json!({format!("plimsoll.dev/{setting}"): value.into()});
+        self.api.patch(&self.path(), &json!({"metadata": {"annotations": annotations}})).unwrap();
+    }
+
+    /// Waits for a condition of the current generation to be `Status/Reason`, and returns its message.
+    #[track_caller]
+    pub fn expect(&self, type_: &str, verdict: &str) -> String {
+        self.expect_saying(type_, verdict, "")
+    }
+
+    #[track_caller]
+    pub fn expect_saying(&self, type_: &str, verdict: &str, part: &str) -> String {
+        eventually(&format!("{type_} of {} to be {verdict} and say {part:?}", self.name), || {
+            let hc = self.api.get(&self.path())?;
+            let found = condition(&hc, type_);
+            let (said, message) =
+                (format!("{}/{}", text(&found["status"]), text(&found["reason"])), text(&found["message"]));
+            ensure!(
+                said == verdict
+                    && message.contains(part)
+                    && found["observedGeneration"] == hc["metadata"]["generation"],
+                "{found}"
+            );
+            Ok(message)
+        })
+    }
+
+    /// Every state of the HostedCluster from now on. It panics rather than end.
+    pub fn history(&self) -> impl Iterator<Item = Value> + use<> {
+        let query = format!("watch=true&timeoutSeconds=120&fieldSelector=metadata.name={}", self.name);
+        let collection = format!("{HYPERSHIFT}/namespaces/{}/hostedclusters", self.namespace);
+        let from = text(&self.get()["metadata"]["resourceVersion"]);
+        let events = self.api.watch(&format!("{collection}?{query}&resourceVersion={from}")).unwrap();
+        events
+            .map(|mut event| event["object"].take())
+            .chain(std::iter::from_fn(|| panic!("the history ran out")))
+    }
+
+    #[track_caller]
+    pub fn expect_event(&self, reason: &str) -> Value {
+        let query = format!("fieldSelector=involvedObject.name={},reason={reason}", self.name);
+        eventually(&format!("an Event {reason}"), || {
+            self.api
+                .list(&format!("/api/v1/namespaces/{}/events?{query}", self.namespace))?
+                .pop()
+                .context("there is none")
+        })
+    }
+}
