@@ -98,7 +98,7 @@ fn an_invalid_floor_is_quoted_and_heals() {
 
 #[test]
 #[ignore = "needs ../shared/data"]
-fn every_version_seen_in_the_wild() {
+fn upstream_data_every_version_seen_in_the_wild() {
     let world = World::new();
     world.nodes(&[("node", "")]);
     let (cluster, _manager) = (world.cluster("a", Some("1.0")), world.manager(&[]));

@@ -4,10 +4,14 @@
 mod harness;
 
 mod census;
+mod chart;
 mod command_line;
 mod control_planes;
 mod guest_faults;
+mod hypershift;
 mod kubeconfigs;
 mod main_job;
+mod monitoring;
 mod pausing;
+mod providers;
 mod startup;

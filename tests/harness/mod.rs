@@ -14,7 +14,7 @@ pub use daemon::Daemon;
 pub use plimsoll_testbed::objects::{self, HYPERSHIFT, condition};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
-pub use servers::{etcd, new_management, new_server};
+pub use servers::{etcd, new_management, new_server, service_account_kubeconfig};
 pub use world::{Cluster, World};
 
 pub const GATE: &str = "--feature-gates=MinimumKubeletVersion=true";
@@ -93,6 +93,14 @@ impl Ran {
 #[track_caller]
 pub fn run(command: &mut Command) -> Ran {
     command.output().with_context(|| format!("cannot run {:?}", command.get_program())).unwrap().into()
+}
+
+/// kubectl, as an administrator of `server`.
+pub fn kubectl(server: &plimsoll_testbed::ApiServer) -> Command {
+    let mut command = Command::new(etcd().programs().path("kubectl").unwrap());
+    let kubeconfig = server.kubeconfig_file(&servers::unique("kubectl")).unwrap();
+    command.arg("--cache-dir").arg(kubeconfig.with_extension("cache")).arg("--kubeconfig").arg(kubeconfig);
+    command
 }
 
 pub fn repository(path: &str) -> PathBuf {

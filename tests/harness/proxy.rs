@@ -1,6 +1,6 @@
 //! A TCP proxy in front of real servers, for the faults of a network.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
@@ -10,6 +10,8 @@ use super::{Value, json};
 struct State {
     /// New connections go to each in turn.
     backends: Vec<u16>,
+    /// Clients must first ask for a tunnel to this address.
+    tunnel_to: Option<String>,
     accepted: usize,
     silent: bool,
     /// Connections accepted up to this one stay silent for good, as after a lost route.
@@ -27,6 +29,13 @@ impl Proxy {
         let state = Arc::new(Mutex::new(State { backends: backends.to_vec(), ..State::default() }));
         let proxy = Self { port: listener.local_addr().unwrap().port(), state: state.clone() };
         std::thread::spawn(move || listener.incoming().flatten().for_each(|client| connect(client, &state)));
+        proxy
+    }
+
+    /// An HTTP proxy that knows one address, and takes it to `backend`.
+    pub fn tunnel(address: &str, backend: u16) -> Self {
+        let proxy = Self::to(&[backend]);
+        proxy.state.lock().unwrap().tunnel_to = Some(address.into());
         proxy
     }
 
@@ -62,6 +71,18 @@ fn connect(client: TcpStream, state: &Arc<Mutex<State>>) {
         state.accepted += 1;
         (state.accepted, state.backends[state.accepted % state.backends.len()])
     };
+    let tunnel_to = state.lock().unwrap().tunnel_to.clone();
+    if let Some(address) = tunnel_to {
+        let head: Vec<String> = BufReader::new(&client)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        if head.first() != Some(&format!("CONNECT {address} HTTP/1.1")) {
+            return;
+        }
+        _ = (&client).write_all(b"HTTP/1.1 200 OK\r\n\r\n");
+    }
     let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { return };
     for (mut from, mut to) in [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)] {
         let state = state.clone();

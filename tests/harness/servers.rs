@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use plimsoll_testbed::{ApiServer, Etcd, ServerOptions};
 
-use super::{objects, plimsoll, run};
+use super::{Value, json, objects, plimsoll, read, repository, run, text};
 
 pub fn unique(prefix: &str) -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -38,6 +38,34 @@ pub fn new_management() -> ApiServer {
 pub fn shared_management() -> Arc<ApiServer> {
     static SERVER: LazyLock<Arc<ApiServer>> = LazyLock::new(|| Arc::new(new_management()));
     SERVER.clone()
+}
+
+/// As in a pod: the account's token, and its namespace.
+pub fn service_account_kubeconfig(server: &ApiServer, namespace: &str, name: &str) -> Value {
+    let request = json!({"spec": {"expirationSeconds": 86400}});
+    let issued = server
+        .api()
+        .post(&format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token"), &request)
+        .unwrap();
+    let mut kubeconfig = server.kubeconfig("unused", "unused").unwrap();
+    kubeconfig["users"][0]["user"] = json!({"token": issued["status"]["token"]});
+    kubeconfig["contexts"][0]["context"]["namespace"] = json!(namespace);
+    kubeconfig
+}
+
+/// Installs the chart's ServiceAccount in `namespace`, with exactly the chart's permissions.
+pub fn chart_account(server: &ApiServer, namespace: &str) -> Value {
+    let install = read(repository("deploy/install.yaml")).replace("plimsoll-system", namespace);
+    for mut object in objects::from_yaml(&install).unwrap() {
+        let kind = text(&object["kind"]);
+        if kind == "ClusterRoleBinding" {
+            object["metadata"]["name"] = json!(unique("binding"));
+        }
+        if kind.contains("Role") || kind == "ServiceAccount" {
+            server.api().apply(&object).unwrap();
+        }
+    }
+    service_account_kubeconfig(server, namespace, "plimsoll")
 }
 
 static IDLE_GUESTS: Mutex<Vec<Arc<ApiServer>>> = Mutex::new(Vec::new());

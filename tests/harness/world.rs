@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use plimsoll_testbed::{Api, ApiServer, Scratch};
 
-use super::servers::{Guest, shared_management, unique};
+use super::servers::{Guest, chart_account, shared_management, unique};
 use super::*;
 
 pub struct World {
@@ -14,7 +14,7 @@ pub struct World {
     pub guest: Guest,
     pub namespace: String,
     pub scratch: Scratch,
-    /// For the controllers. Its context's namespace is the test's.
+    /// For the controllers: the chart's ServiceAccount, in the test's namespace.
     pub kubeconfig: PathBuf,
 }
 
@@ -26,9 +26,8 @@ impl World {
     pub fn on(management: Arc<ApiServer>, guest: Option<ApiServer>) -> Self {
         let (namespace, scratch) = (unique("test"), Scratch::new().unwrap());
         management.api().create(&objects::namespace(&namespace)).unwrap();
-        let mut kubeconfig = management.kubeconfig(&namespace, "system:masters").unwrap();
-        kubeconfig["contexts"][0]["context"]["namespace"] = json!(namespace);
-        let kubeconfig = scratch.write("kubeconfig", kubeconfig.to_string()).unwrap();
+        let kubeconfig =
+            scratch.write("kubeconfig", chart_account(&management, &namespace).to_string()).unwrap();
         Self {
             management,
             guest: guest.map_or_else(Guest::borrow, Guest::own),
@@ -44,7 +43,7 @@ impl World {
 
     /// The controllers' user on the management server.
     pub fn user(&self) -> String {
-        self.namespace.clone()
+        format!("system:serviceaccount:{}:plimsoll", self.namespace)
     }
 
     /// The controllers' writes to the management server, Leases and Events aside.

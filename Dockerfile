@@ -1,0 +1,26 @@
+ARG BUILD_BASE=docker.io/library/rust:1.95-bookworm
+ARG RUNTIME_BASE=gcr.io/distroless/cc-debian12:nonroot
+
+FROM ${BUILD_BASE} AS build
+WORKDIR /src
+COPY . .
+# The caches keep downloaded and compiled dependencies from one build to the next.
+RUN --mount=type=cache,target=/usr/local/cargo/registry \
+    --mount=type=cache,target=/src/target \
+    cargo build --release --locked --no-default-features --package plimsoll \
+    && cp target/release/plimsoll /plimsoll
+
+FROM ${RUNTIME_BASE} AS manager
+ARG VERSION=0.1.0
+ARG REVISION=unknown
+LABEL org.opencontainers.image.title="Plimsoll" \
+      org.opencontainers.image.description="Keeps the nodes of hosted Kubernetes clusters on safe versions" \
+      org.opencontainers.image.licenses="Apache-2.0" \
+      org.opencontainers.image.version="${VERSION}" \
+      org.opencontainers.image.revision="${REVISION}"
+COPY --from=build /plimsoll /usr/local/bin/plimsoll
+# It writes no file, so the root file system can be read-only.
+USER 65532:65532
+EXPOSE 8080
+ENTRYPOINT ["/usr/local/bin/plimsoll"]
+CMD ["manager"]

@@ -1,0 +1,78 @@
+# promtool test rules deploy/alerts.test.yaml
+rule_files: [chart/files/alerts.yaml]
+tests:
+  - name: below the minimum, across a change of pod
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_kubelet_nodes_below_minimum{namespace="n", name="old", pod="a"}', values: 2 2 2 stale}
+      - {series: 'plimsoll_kubelet_nodes_below_minimum{namespace="n", name="old", pod="b"}', values: _ _ _ 2x10}
+      - {series: 'plimsoll_kubelet_nodes_below_minimum{namespace="n", name="fine"}', values: 0x10}
+    alert_rule_test:
+      - {alertname: PlimsollKubeletBelowMinimum, eval_time: 4m}
+      - alertname: PlimsollKubeletBelowMinimum
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", name: old}
+            exp_annotations:
+              summary: "n/old has kubelets below its minimum: 2."
+              runbook: docs/alerts.md#plimsollkubeletbelowminimum
+
+  - name: unknown for long, but not paused
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_hostedcluster_condition{namespace="n", name="dark", type="MinimumKubeletVersionSatisfied", status="Unknown"}', values: 1x20}
+      - {series: 'plimsoll_hostedcluster_paused{namespace="n", name="dark"}', values: 0x20}
+      - {series: 'plimsoll_hostedcluster_condition{namespace="n", name="paused", type="MinimumKubeletVersionSatisfied", status="Unknown"}', values: 1x20}
+      - {series: 'plimsoll_hostedcluster_paused{namespace="n", name="paused"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: PlimsollVerdictUnknown, eval_time: 14m}
+      - alertname: PlimsollVerdictUnknown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", name: dark}
+            exp_annotations:
+              summary: Plimsoll cannot tell whether the kubelets of n/dark are safe.
+              runbook: docs/alerts.md#plimsollverdictunknown
+
+  - name: False with no usable floor
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_hostedcluster_condition{namespace="n", name="typo", type="MinimumKubeletVersionSatisfied", status="False"}', values: 1x20}
+      - {series: 'plimsoll_hostedcluster_condition{namespace="n", name="old", type="MinimumKubeletVersionSatisfied", status="False"}', values: 1x20}
+      - {series: 'plimsoll_kubelet_minimum_version_info{namespace="n", name="old", version="1.32.0"}', values: 1x20}
+    alert_rule_test:
+      - alertname: PlimsollInvalidMinimum
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", name: typo}
+            exp_annotations:
+              summary: The minimum kubelet version of n/typo is invalid.
+              runbook: docs/alerts.md#plimsollinvalidminimum
+
+  - name: went backwards, remembered for an hour even if the pod restarts
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_kubelet_last_rollback_timestamp_seconds{namespace="n", name="a"}', values: _ 60 60 stale}
+    alert_rule_test:
+      - {alertname: PlimsollOldestKubeletWentBackwards, eval_time: 62m}
+      - alertname: PlimsollOldestKubeletWentBackwards
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: info, namespace: "n", name: a}
+            exp_annotations:
+              summary: The oldest kubelet of n/a went backwards within the last hour.
+              runbook: docs/alerts.md#plimsolloldestkubeletwentbackwards
+
+  - name: absent
+    interval: 1m
+    input_series:
+      - {series: plimsoll_build_info, values: 1x10 stale}
+    alert_rule_test:
+      - {alertname: PlimsollAbsent, eval_time: 12m}
+      - alertname: PlimsollAbsent
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No Plimsoll manager is at work, so the conditions on HostedClusters may be stale.
+              runbook: docs/alerts.md#plimsollabsent

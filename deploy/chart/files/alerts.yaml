@@ -1,0 +1,42 @@
+groups:
+  - name: plimsoll
+    rules:
+      # Each rule drops the scrape's own labels, so that an alert survives a change of pod.
+      - alert: PlimsollKubeletBelowMinimum
+        expr: max by (namespace, name) (plimsoll_kubelet_nodes_below_minimum) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has kubelets below its minimum: {{ $value }}."
+          runbook: docs/alerts.md#plimsollkubeletbelowminimum
+      - alert: PlimsollVerdictUnknown
+        expr: |
+          max by (namespace, name) (plimsoll_hostedcluster_condition{type=~"MinimumKubeletVersionSatisfied|KubeletVersionSkewSupported", status="Unknown"}) == 1
+          unless on (namespace, name) plimsoll_hostedcluster_paused == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Plimsoll cannot tell whether the kubelets of {{ $labels.namespace }}/{{ $labels.name }} are safe."
+          runbook: docs/alerts.md#plimsollverdictunknown
+      - alert: PlimsollInvalidMinimum
+        expr: |
+          max by (namespace, name) (plimsoll_hostedcluster_condition{type="MinimumKubeletVersionSatisfied", status="False"}) == 1
+          unless on (namespace, name) plimsoll_kubelet_minimum_version_info
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The minimum kubelet version of {{ $labels.namespace }}/{{ $labels.name }} is invalid."
+          runbook: docs/alerts.md#plimsollinvalidminimum
+      - alert: PlimsollOldestKubeletWentBackwards
+        expr: time() - max by (namespace, name) (max_over_time(plimsoll_kubelet_last_rollback_timestamp_seconds[1h])) < 3600
+        labels: {severity: info}
+        annotations:
+          summary: "The oldest kubelet of {{ $labels.namespace }}/{{ $labels.name }} went backwards within the last hour."
+          runbook: docs/alerts.md#plimsolloldestkubeletwentbackwards
+      - alert: PlimsollAbsent
+        expr: absent(plimsoll_build_info)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No Plimsoll manager is at work, so the conditions on HostedClusters may be stale.
+          runbook: docs/alerts.md#plimsollabsent

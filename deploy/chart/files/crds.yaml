@@ -1,0 +1,335 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/part-of: plimsoll
+  name: hostedclusters.hypershift.openshift.io
+spec:
+  group: hypershift.openshift.io
+  names:
+    kind: HostedCluster
+    listKind: HostedClusterList
+    plural: hostedclusters
+    shortNames:
+    - hc
+    - hcs
+    singular: hostedcluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.oldestKubeletVersion
+      name: Oldest
+      type: string
+    - jsonPath: .spec.configuration.node.minimumKubeletVersion
+      name: Minimum
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="MinimumKubeletVersionSatisfied")].status
+      name: Satisfied
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="MinimumKubeletVersionSatisfied")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="KubeletsAllowUpgrade")].status
+      name: Upgradable
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="MinimumKubeletVersionSatisfied")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            description: What the cluster's owner wants.
+            properties:
+              configuration:
+                description: Configuration of the guest.
+                properties:
+                  node:
+                    description: Rules for the guest's nodes.
+                    properties:
+                      minimumKubeletVersion:
+                        description: The lowest Kubernetes version that a kubelet may run, such as "1.32.0".
+                        type: string
+                    type: object
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              pausedUntil:
+                description: "\"true\", or an RFC 3339 time: until then, the census is not written and the guest not changed."
+                type: string
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            description: What is known about the cluster.
+            properties:
+              conditions:
+                description: The verdicts.
+                items:
+                  description: One observation about an object.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed, in RFC 3339.
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      description: The `metadata.generation` that was judged.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, for programs.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What is observed.
+                      type: string
+                  required:
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              oldestKubeletVersion:
+                description: >-
+                  The oldest counted kubelet. It keeps its last value while the guest cannot be
+                  observed.
+                pattern: ^[0-9]{1,9}[.][0-9]{1,9}[.][0-9]{1,9}$
+                type: string
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/part-of: plimsoll
+  name: hostedcontrolplanes.hypershift.openshift.io
+spec:
+  group: hypershift.openshift.io
+  names:
+    kind: HostedControlPlane
+    listKind: HostedControlPlaneList
+    plural: hostedcontrolplanes
+    shortNames:
+    - hcp
+    - hcps
+    singular: hostedcontrolplane
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.oldestKubeletVersion
+      name: Oldest
+      type: string
+    - jsonPath: .status.kubelets.newest
+      name: Newest
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            description: Settings, copied from the HostedCluster.
+            properties:
+              configuration:
+                description: As on the HostedCluster.
+                properties:
+                  node:
+                    description: Rules for the guest's nodes.
+                    properties:
+                      minimumKubeletVersion:
+                        description: The lowest Kubernetes version that a kubelet may run, such as "1.32.0".
+                        type: string
+                    type: object
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              pausedUntil:
+                description: As on the HostedCluster.
+                type: string
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            description: What the guest's controllers observed.
+            properties:
+              conditions:
+                description: Reports from the guest's controllers.
+                items:
+                  description: One observation about an object.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed, in RFC 3339.
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      description: The `metadata.generation` that was judged.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, for programs.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What is observed.
+                      type: string
+                  required:
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              kubelets:
+                description: The kubelet census.
+                properties:
+                  apiServer:
+                    description: "The API server's version: the newest, where several answer."
+                    pattern: ^[0-9]{1,9}[.][0-9]{1,9}[.][0-9]{1,9}$
+                    type: string
+                  enforcement:
+                    description: The state of the admission policy, while a floor is to be enforced.
+                    properties:
+                      action:
+                        description: Deny or Warn, as was asked for.
+                        type: string
+                      armed:
+                        description: The floor that the guest's policy holds.
+                        pattern: ^[0-9]{1,9}[.][0-9]{1,9}[.][0-9]{1,9}$
+                        type: string
+                      message:
+                        description: The message for that condition.
+                        type: string
+                      minimum:
+                        description: The floor that was asked for.
+                        pattern: ^[0-9]{1,9}[.][0-9]{1,9}[.][0-9]{1,9}$
+                        type: string
+                      reason:
+                        description: The reason for the MinimumKubeletVersionEnforced condition.
+                        type: string
+                    type: object
+                  excluded:
+                    description: How many nodes the exclude-nodes selector leaves out.
+                    minimum: 0
+                    type: integer
+                  newest:
+                    description: The newest counted kubelet.
+                    pattern: ^[0-9]{1,9}[.][0-9]{1,9}[.][0-9]{1,9}$
+                    type: string
+                  oldest:
+                    description: The oldest counted kubelet.
+                    pattern: ^[0-9]{1,9}[.][0-9]{1,9}[.][0-9]{1,9}$
+                    type: string
+                  oldestApiServer:
+                    description: The oldest API server's version, while more than one minor answers.
+                    pattern: ^[0-9]{1,9}[.][0-9]{1,9}[.][0-9]{1,9}$
+                    type: string
+                  other:
+                    description: How many nodes run a version that is not listed.
+                    minimum: 0
+                    type: integer
+                  problem:
+                    description: >-
+                      Set while the guest cannot be observed. The rest is then only the last that was
+                      known.
+                    properties:
+                      cause:
+                        description: The cause.
+                        type: string
+                      reason:
+                        description: "A condition reason: GuestUnreachable, InvalidKubeconfig or InvalidSetting."
+                        type: string
+                      since:
+                        description: When the guest last answered.
+                        format: date-time
+                        type: string
+                    type: object
+                  settings:
+                    additionalProperties:
+                      type: string
+                    description: The annotations that it was taken with. Under any others it says nothing.
+                    type: object
+                  unparsable:
+                    description: Nodes whose version does not parse.
+                    properties:
+                      count:
+                        description: How many.
+                        minimum: 0
+                        type: integer
+                      names:
+                        description: Up to three of them, first in alphabetical order.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  unreported:
+                    description: Nodes that have not reported a version yet.
+                    properties:
+                      count:
+                        description: How many.
+                        minimum: 0
+                        type: integer
+                      names:
+                        description: Up to three of them, first in alphabetical order.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  versions:
+                    description: Oldest first. Of more than 32, the oldest 31 and the newest.
+                    items:
+                      description: The nodes that run one version.
+                      properties:
+                        count:
+                          description: How many.
+                          minimum: 0
+                          type: integer
+                        names:
+                          description: Up to three of them, first in alphabetical order.
+                          items:
+                            type: string
+                          type: array
+                        version:
+                          description: The kubelet version.
+                          pattern: ^[0-9]{1,9}[.][0-9]{1,9}[.][0-9]{1,9}$
+                          type: string
+                      required:
+                      - version
+                      type: object
+                    type: array
+                type: object
+              oldestKubeletVersion:
+                description: The oldest counted kubelet.
+                pattern: ^[0-9]{1,9}[.][0-9]{1,9}[.][0-9]{1,9}$
+                type: string
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,50 @@
+{{- define "plimsoll.name" -}}
+{{- ternary .Release.Name (printf "%s-plimsoll" .Release.Name) (contains "plimsoll" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "plimsoll.selector" -}}
+app.kubernetes.io/name: plimsoll
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "plimsoll.labels" -}}
+{{ include "plimsoll.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end -}}
+
+{{/* Takes the root context, a name suffix, a namespace ("" for none) and extra labels. */}}
+{{- define "plimsoll.metadata" -}}
+{{- $root := index . 0 -}}
+metadata:
+  name: {{ include "plimsoll.name" $root }}{{ index . 1 }}
+  {{- with index . 2 }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- merge (include "plimsoll.labels" $root | fromYaml) (index . 3) | toYaml | nindent 4 }}
+{{- end -}}
+
+{{/* A role and its binding. Takes the root context, a name suffix, a namespace ("" for all) and rules. */}}
+{{- define "plimsoll.grant" -}}
+{{- $root := index . 0 -}}
+{{- $kind := ternary "ClusterRole" "Role" (empty (index . 2)) -}}
+{{- $metadata := include "plimsoll.metadata" (list $root (index . 1) (index . 2) dict) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+{{ $metadata }}
+rules:
+  {{- index . 3 | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ $metadata }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ include "plimsoll.name" $root }}{{ index . 1 }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "plimsoll.name" $root }}
+    namespace: {{ $root.Release.Namespace | quote }}
+{{- end -}}

@@ -1,0 +1,69 @@
+apiVersion: apps/v1
+kind: Deployment
+{{ include "plimsoll.metadata" (list . "" .Release.Namespace dict) }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels:
+      {{- include "plimsoll.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "plimsoll.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "plimsoll.name" . }}
+      enableServiceLinks: false
+      # No runAsUser: the image has one, and OpenShift assigns its own.
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      {{- with get $.Values $field }}
+      {{- dict $field . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: manager
+          {{- with .Values.image }}
+          image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}"
+          imagePullPolicy: {{ .pullPolicy }}
+          {{- end }}
+          args:
+            - manager
+            {{- range $gate, $enabled := .Values.featureGates }}
+            - --feature-gates={{ $gate }}={{ $enabled }}
+            {{- end }}
+            - --mode={{ .Values.mode }}
+            - --guest-grace-period={{ .Values.guestGracePeriod }}
+            - --log-format={{ .Values.logFormat }}
+            {{- with .Values.namespaces }}
+            - --namespaces={{ join "," . }}
+            {{- end }}
+            {{- if .Values.externalHcco }}
+            - --external-hcco
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - name: metrics
+              containerPort: 8080
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          terminationMessagePolicy: FallbackToLogsOnError

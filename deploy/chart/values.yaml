@@ -1,0 +1,63 @@
+image:
+  # Build the image from the Dockerfile, push it, and name it here.
+  repository: plimsoll
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # Outranks the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 1
+
+featureGates:
+  MinimumKubeletVersion: true
+
+# auto, standalone or hypershift. Naming the mode drops the other one's permissions.
+mode: auto
+# Serve only the HostedClusters in these namespaces, which must exist. Empty means all.
+namespaces: []
+guestGracePeriod: 60s
+# Each guest has a `plimsoll hcco` of its own, so the manager reads no Secret.
+externalHcco: false
+logFormat: json
+extraArgs: []
+
+crds:
+  # A live install or upgrade adds standalone mode's CRDs where neither exists. It never changes them.
+  install: true
+  # Put them in rendered output too. Applied over HyperShift's CRDs, they wipe its data.
+  render: false
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 128Mi
+  limits:
+    memory: 1Gi
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+
+# These two need the Prometheus Operator. `labels` are what its Prometheus selects by.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+# Admits only scrapes. Egress stays open, because guests can be anywhere.
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may scrape. Empty means any.
+  from: []

@@ -1,0 +1,186 @@
+//! The Helm chart and the files rendered from it, with real helm on real API servers.
+
+use std::process::Command;
+use std::sync::Arc;
+
+use crate::harness::*;
+use crate::hypershift::{stock_cluster, stock_management};
+
+const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
+fn helm(args: &[&str]) -> Command {
+    let mut command = Command::new("helm");
+    command.env("KUBECONFIG", "/dev/null").current_dir(repository("deploy")).args(args);
+    command
+}
+
+/// A release of the chart in a namespace that enforces the restricted Pod Security level.
+pub struct Release<'a> {
+    world: &'a World,
+    name: String,
+}
+
+impl<'a> Release<'a> {
+    pub fn install(world: &'a World, values: &[&str]) -> Self {
+        let release = Self { world, name: format!("plimsoll-{}-helm", world.namespace) };
+        let mut namespace = objects::namespace(&release.name);
+        namespace["metadata"]["labels"] = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        world.api().create(&namespace).unwrap();
+        release.helm("install", values);
+        release
+    }
+
+    fn helm(&self, verb: &str, values: &[&str]) {
+        let mut command = helm(&[verb, &self.name, "--namespace", &self.name, "--kubeconfig"]);
+        command.arg(self.world.management.kubeconfig_file(&self.name).unwrap());
+        run(command
+            .args((verb != "uninstall").then_some("chart"))
+            .args(values.iter().flat_map(|value| ["--set", value])))
+        .exits(0);
+    }
+
+    fn deployment(&self) -> Option<Value> {
+        self.world.api().find(&format!("/apis/apps/v1/namespaces/{0}/deployments/{0}", self.name)).unwrap()
+    }
+
+    /// Does the kubelet's part: runs the pod's arguments as the pod's ServiceAccount.
+    pub fn run_pod(&self) -> Daemon {
+        let spec = &self.deployment().unwrap()["spec"]["template"]["spec"];
+        let pod = json!({"metadata": {"name": "admitted"}, "spec": spec});
+        eventually("the pod to be admitted", || {
+            self.world.api().post(&format!("/api/v1/namespaces/{}/pods?dryRun=All", self.name), &pod)
+        });
+        let kubeconfig = service_account_kubeconfig(
+            &self.world.management,
+            &self.name,
+            &text(&spec["serviceAccountName"]),
+        );
+        let kubeconfig = self.world.scratch.write("pod", kubeconfig.to_string()).unwrap();
+        let args = spec["containers"][0]["args"].as_array().unwrap().iter().map(text);
+        let manager = Daemon::start(plimsoll().args(args).arg("--kubeconfig").arg(kubeconfig));
+        eventually("the readiness probe", || manager.get("/readyz"));
+        manager
+    }
+
+    fn may(&self, verb: &str, resource: &str, namespace: &str) -> bool {
+        let attributes = json!({"verb": verb, "resource": resource, "namespace": namespace});
+        let review = json!({"spec": {"user": format!("system:serviceaccount:{0}:{0}", self.name), "resourceAttributes": attributes}});
+        self.world.api().post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).unwrap()["status"]
+            ["allowed"]
+            == true
+    }
+}
+
+#[test]
+fn the_committed_crds_are_current() {
+    let current = run(plimsoll().args(["crds", "--feature-gates=AllAlpha=true"])).stdout();
+    for file in ["deploy/crds.yaml", "deploy/chart/files/crds.yaml"] {
+        assert!(read(repository(file)) == current, "{file} is out of date: run deploy/render");
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn rendered_output_is_current_and_holds_no_crd_unless_asked() {
+    let render = |args: &[&str]| {
+        run(helm(&["template", "plimsoll", "chart", "--namespace=plimsoll-system"]).args(args))
+    };
+    let parse = |text: String| objects::from_yaml(&text).unwrap();
+    assert!(
+        parse(render(&[]).stdout()) == parse(read(repository("deploy/install.yaml"))),
+        "run deploy/render"
+    );
+
+    let crds = |args: &[&str]| {
+        parse(render(args).stdout())
+            .iter()
+            .filter(|object| object["kind"] == "CustomResourceDefinition")
+            .count()
+    };
+    assert_eq!([crds(&["--include-crds"]), crds(&["--set=crds.render=true"])], [0, 2]);
+    assert_contains(render(&["--set=featureGates.Typo=true"]).exits(1), "Typo");
+
+    let all = "--set=serviceMonitor.enabled=true,serviceMonitor.labels.release=kps,prometheusRule.enabled=true,dashboard.enabled=true";
+    let all = parse(render(&[all]).stdout());
+    let of = |kind| all.iter().find(|object| object["kind"] == kind).unwrap();
+    assert_eq!(
+        (
+            &of("ServiceMonitor")["spec"]["endpoints"][0]["honorLabels"],
+            &of("ServiceMonitor")["metadata"]["labels"]["release"]
+        ),
+        (&json!(true), &json!("kps"))
+    );
+    assert_eq!(of("PrometheusRule")["spec"], parse(read(repository("deploy/chart/files/alerts.yaml")))[0]);
+    assert_eq!(
+        of("ConfigMap")["data"]["plimsoll.json"],
+        read(repository("deploy/chart/files/dashboard.json"))
+    );
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn install_upgrade_and_uninstall_on_an_empty_cluster() {
+    let world = World::on(Arc::new(new_server()), None);
+    world.nodes(&[("node", "v1.30.4")]);
+    let release = Release::install(&world, &[]);
+    let manager = release.run_pod();
+    let cluster = world.cluster("a", Some("1.32"));
+    cluster.expect(SATISFIED, "False/KubeletTooOld");
+    manager.stop();
+
+    let definitions = || world.api().list(CRDS).unwrap();
+    let before = definitions();
+    release.helm("upgrade", &[&format!("namespaces={{{}}}", world.namespace), "networkPolicy.enabled=true"]);
+    becomes(|| release.may("list", "secrets", "kube-system"), false);
+    let manager = release.run_pod();
+    world.set_kubelet("node", "v1.33.0");
+    cluster.expect(SATISFIED, "True/AsExpected");
+    manager.stop();
+
+    release.helm("uninstall", &[]);
+    assert_eq!((release.deployment(), definitions(), cluster.oldest()), (None, before, json!("1.33.0")));
+    becomes(|| release.may("get", "secrets", &world.namespace), false);
+}
+
+#[test]
+#[ignore = "needs helm and ../shared/data"]
+fn upstream_data_hypershifts_crds_are_left_alone() {
+    let world = World::on(stock_management(), None);
+    let versions = || {
+        world
+            .api()
+            .list(CRDS)
+            .unwrap()
+            .iter()
+            .map(|crd| crd["metadata"]["resourceVersion"].clone())
+            .collect::<Vec<_>>()
+    };
+    let before = versions();
+    let release =
+        Release::install(&world, &[&format!("namespaces={{{}}}", world.namespace), "crds.render=true"]);
+    let manager = release.run_pod();
+    stock_cluster(&world, "a").expect(SATISFIED, "True/NoNodes");
+    manager.stop();
+    release.helm("uninstall", &[]);
+    assert_eq!(versions(), before);
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn the_upgrade_step_adds_fields_and_keeps_data() {
+    let world = World::on(Arc::new(new_server()), None);
+    for definition in objects::from_yaml(&run(plimsoll().arg("crds")).stdout()).unwrap() {
+        world.api().create(&definition).unwrap();
+    }
+    let cluster = world.handle("a");
+    eventually("the CRD", || {
+        world.api().create(&objects::hosted_cluster(&world.namespace, "a", Some("1.32")))
+    });
+    cluster.set_kubeconfig(&world.guest_kubeconfig());
+    run(kubectl(&world.management)
+        .args(["apply", "--server-side", "--force-conflicts", "-f"])
+        .arg(repository("deploy/crds.yaml")))
+    .exits(0);
+    let _manager = world.manager(&[]);
+    cluster.expect(SATISFIED, "True/NoNodes");
+}

@@ -1,0 +1,52 @@
+//! The recipes in deploy/examples, each with a Secret shaped as its provider writes it.
+
+use crate::harness::*;
+
+fn follow_recipe(file: &str, secret: &str, key: &str, server: Option<&str>) {
+    let world = World::new();
+    world.nodes(&[("node", "v1.30.4")]);
+    let (cluster, _manager) = (world.handle("prod"), world.manager(&[]));
+    let mut kubeconfig = world.guest_kubeconfig();
+    if let Some(server) = server {
+        kubeconfig["clusters"][0]["cluster"]["server"] = json!(server);
+    }
+    cluster.set_secret(secret, key, &serde_saphyr::to_string(&kubeconfig).unwrap());
+
+    let recipe = read(repository("deploy/examples").join(file))
+        .replace("https://prod.team-a.svc:443", &world.guest.url());
+    let mut hc = objects::from_yaml(&recipe).unwrap().remove(0);
+    hc["metadata"]["namespace"] = json!(world.namespace);
+    world.api().create(&hc).unwrap();
+    cluster.expect(SATISFIED, "False/KubeletTooOld");
+}
+
+#[test]
+fn cluster_api_and_k0smotron() {
+    follow_recipe("cluster-api.yaml", "prod-kubeconfig", "value", None);
+}
+
+#[test]
+fn kamaji() {
+    follow_recipe("kamaji.yaml", "prod-admin-kubeconfig", "admin.conf", None);
+}
+
+#[test]
+fn vcluster() {
+    let unused = plimsoll_testbed::free_port().unwrap();
+    follow_recipe("vcluster.yaml", "vc-prod", "config", Some(&format!("https://localhost:{unused}")));
+}
+
+#[test]
+fn a_credential_that_can_only_list_and_watch_nodes_is_enough() {
+    let world = World::new();
+    for object in objects::from_yaml(&read(repository("deploy/examples/guest-reader.yaml"))).unwrap() {
+        world.guest.api().apply(&object).unwrap();
+    }
+    world.nodes(&[("node", "v1.30.4")]);
+    let (cluster, _manager) = (world.handle("a"), world.manager(&[]));
+    cluster.set_kubeconfig(&service_account_kubeconfig(&world.guest, "kube-system", "plimsoll-reader"));
+    cluster.create(Some("1.32"));
+    cluster.expect(SATISFIED, "False/KubeletTooOld");
+    world.set_kubelet("node", "v1.33.0");
+    cluster.expect(SATISFIED, "True/AsExpected");
+}
