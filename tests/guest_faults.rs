@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use plimsoll_testbed::{ApiServer, ServerOptions};
+
 use crate::harness::mock_guest::{MockGuest, OK, Reply, node_list};
 use crate::harness::proxy::Proxy;
 use crate::harness::*;
@@ -57,6 +59,21 @@ fn a_guest_that_refuses_connections_heals_when_it_is_back() {
     guest.resume().unwrap();
     guest.api().create(&objects::node("old", "v1.30.0")).unwrap();
     cluster.expect(SATISFIED, "False/KubeletTooOld");
+}
+
+#[test]
+fn a_server_that_has_lost_its_storage_is_not_believed() {
+    let storage = Proxy::to(&[etcd().port()]);
+    let flags = vec![format!("--etcd-servers-overrides=/nodes#{}", storage.url().replace("https", "http"))];
+    let guest =
+        ApiServer::start(etcd(), "lost-storage", &ServerOptions { flags, ..Default::default() }).unwrap();
+    let world = World::on(World::new().management.clone(), Some(guest));
+    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager(&[GRACE]));
+    cluster.expect(SATISFIED, "True/NoNodes");
+    storage.go_silent();
+    let newcomer = world.cluster("newcomer", Some("1.32"));
+    cluster.expect(SATISFIED, "Unknown/GuestUnreachable");
+    newcomer.expect(SATISFIED, "Unknown/GuestUnreachable");
 }
 
 fn endless(out: &mut dyn Write, start: &str, piece: &str) -> std::io::Result<()> {

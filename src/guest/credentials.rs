@@ -63,8 +63,13 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn new(source: Source, candidates: Vec<SecretRef>, server: Option<Uri>) -> Self {
-        let backoff = Backoff::up_to(Duration::from_secs(10));
+    pub fn new(
+        source: Source,
+        candidates: Vec<SecretRef>,
+        server: Option<Uri>,
+        max_backoff: Duration,
+    ) -> Self {
+        let backoff = Backoff::up_to(max_backoff);
         Self { source, candidates, server, followed: Vec::new(), backoff, retry_at: None, last: None }
     }
 

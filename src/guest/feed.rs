@@ -151,12 +151,22 @@ impl<'a> Feed<'a> {
         std::mem::replace(&mut view.problem, problem) != view.problem
     }
 
+    /// A slow `/version` must not hold back a complete list.
+    async fn stop_waiting_for_version(&self) -> Infallible {
+        sleep(Duration::from_secs(1)).await;
+        self.view.send_if_modified(|view| !std::mem::replace(&mut view.version_asked, true));
+        std::future::pending().await
+    }
+
     async fn follow_version(&self) -> Infallible {
         let grace = self.reachability.grace();
         self.relisted.notified().await;
         let (mut client, mut failures) = (self.client.clone(), 0u8);
         loop {
-            let sample = ask_version(&client).await;
+            let sample = tokio::select! {
+                sample = ask_version(&client) => sample,
+                never = self.stop_waiting_for_version() => return never,
+            };
             drop(client);
             failures = if sample.is_ok() { 0 } else { failures.saturating_add(1) };
             self.view.send_if_modified(|view| {

@@ -59,7 +59,12 @@ impl Plan {
 
     pub fn credentials(&self, environment: &Environment) -> Result<Credentials, &String> {
         let (guest, secrets) = self.guest.as_ref()?;
-        Ok(Credentials::new(environment.kubeconfigs.clone(), secrets.clone(), guest.server.clone()))
+        Ok(Credentials::new(
+            environment.kubeconfigs.clone(),
+            secrets.clone(),
+            guest.server.clone(),
+            environment.grace / 2,
+        ))
     }
 }
 

@@ -26,6 +26,7 @@ pub struct BubbleUp<'a> {
     pub hcp: Tracked<HostedControlPlane>,
     pub standing: watch::Receiver<Standing>,
     pub send_down_failure: watch::Receiver<Option<Error>>,
+    pub blind_spots: watch::Receiver<super::BlindSpots>,
 }
 
 impl BubbleUp<'_> {
@@ -41,16 +42,38 @@ impl BubbleUp<'_> {
     async fn keep_current(mut self, mut writer: StatusWriter<'_>) -> Infallible {
         let mut pacer = Pacer::new("hcp");
         let patient_until = Instant::now() + FIRST_ANSWER_PATIENCE;
+        let mut expiry = None;
         loop {
             pacer.begin().await;
-            let review_at = Box::pin(self.pass(&mut writer, &mut pacer, patient_until)).await;
+            let standing = self.current_standing(&mut expiry);
+            let review_at = Box::pin(self.pass(&mut writer, &mut pacer, standing, patient_until)).await;
+            let review_at = review_at.into_iter().chain(expiry.filter(|at| *at > Instant::now())).min();
             tokio::select! {
                 () = self.hc.changed() => {}
                 () = self.hcp.changed() => {}
                 Ok(()) = self.standing.changed() => {}
                 Ok(()) = self.send_down_failure.changed() => {}
+                Ok(()) = self.blind_spots.changed() => {}
                 () = pacer.due(review_at) => {}
             }
+        }
+    }
+
+    /// The observer's word, unless we cannot hear it, or an inherited report has reached its `expiry`.
+    fn current_standing(&mut self, expiry: &mut Option<Instant>) -> Standing {
+        let standing = self.standing.borrow_and_update().clone();
+        // The margin lets an observer that is at work give its own, more exact, reason first.
+        let lifetime = self.environment.grace + Duration::from_secs(3);
+        *expiry = (standing == Standing::Inherited).then(|| expiry.unwrap_or(Instant::now() + lifetime));
+        let covers_us = |namespace: &String| namespace.is_empty() || *namespace == self.hc.key().namespace;
+        match self.blind_spots.borrow_and_update().values().find(|(namespace, _)| covers_us(namespace)) {
+            Some((_, cause)) => {
+                Standing::Lapsed(format!("Plimsoll cannot follow the management cluster: {cause}."))
+            }
+            None if expiry.is_some_and(|at| at <= Instant::now()) => {
+                Standing::Lapsed(Unknown::waiting_for_list().message)
+            }
+            None => standing,
         }
     }
 
@@ -59,12 +82,12 @@ impl BubbleUp<'_> {
         &mut self,
         writer: &mut StatusWriter<'_>,
         pacer: &mut Pacer,
+        standing: Standing,
         patient_until: Instant,
     ) -> Option<Instant> {
         let (mode, now) = (self.environment.mode, Utc::now());
         self.hcp.read();
-        let (standing, failure) =
-            (self.standing.borrow_and_update().clone(), self.send_down_failure.borrow_and_update().clone());
+        let failure = self.send_down_failure.borrow_and_update().clone();
         let hc = self.hc.read()?;
         let placement = placement::find(mode, &hc, &self.hcp.index().all(&self.hcp.key().namespace));
 
@@ -72,12 +95,9 @@ impl BubbleUp<'_> {
         let is_waiting = |evidence: &Evidence| {
             evidence.trusted().is_err_and(|unknown| unknown.reason == reasons::WAITING_FOR_CENSUS)
         };
-        if let Some(error) = failure.filter(|_| is_waiting(&evidence)) {
-            evidence.census = Err(Unknown::waiting(format!(
-                "The HostedControlPlane cannot be created or updated: {error}."
-            )));
-        }
         match &standing {
+            // Having no control plane says more than that nobody observes it.
+            _ if !matches!(placement, Placement::Found(_)) => {}
             Standing::Lapsed(cause) => evidence.census = Err(Unknown::waiting(cause)),
             Standing::Inherited
                 if evidence.census.is_ok()
@@ -86,6 +106,11 @@ impl BubbleUp<'_> {
                 evidence.census = Err(Unknown::waiting_for_list());
             }
             Standing::Inherited | Standing::Vouched => {}
+        }
+        if let Some(error) = failure.filter(|_| is_waiting(&evidence)) {
+            evidence.census = Err(Unknown::waiting(format!(
+                "The HostedControlPlane cannot be created or updated: {error}."
+            )));
         }
         let takes_census = self.environment.takes_census();
         if takes_census

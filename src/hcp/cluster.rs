@@ -109,7 +109,14 @@ async fn serve(
 
     let external = watch::Sender::new(Standing::Vouched);
     let standing = if fleet.external_hcco { external.subscribe() } else { observer.standing() };
-    let bubble_up = BubbleUp { environment, hc, hcp: hcp.clone(), standing, send_down_failure: failures };
+    let bubble_up = BubbleUp {
+        environment,
+        hc,
+        hcp: hcp.clone(),
+        standing,
+        send_down_failure: failures,
+        blind_spots: fleet.blind_spots.clone(),
+    };
     let guest = async {
         match fleet.external_hcco {
             true => std::future::pending().await,

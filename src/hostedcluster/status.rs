@@ -63,7 +63,12 @@ impl<'a> StatusWriter<'a> {
         let oldest = evidence.as_ref().and_then(|evidence| evidence.oldest);
         mode.set_oldest(&mut wanted, oldest);
 
-        let rollback = mode.oldest(read).zip(oldest).filter(|(was, is)| is < was);
+        // One request a pass, so that each Event follows the write that it tells of.
+        if wanted.status != read.status {
+            wanted.metadata = read.metadata.clone();
+        }
+
+        let rollback = mode.oldest(read).zip(mode.oldest(&wanted)).filter(|(was, is)| is < was);
         self.last_rollback = rollback.map(|_| now).or(self.last_rollback);
         // Before the write: alerts must fire even if the status cannot be stored.
         let last_rollback =

@@ -226,9 +226,12 @@ impl Server {
 /// The next piece of a body, or `None` at its end.
 pub(super) async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, Error> {
     let Some(frame) = body.frame().await else { return Ok(None) };
-    // A guest that never stops sending must not keep the thread.
-    tokio::task::consume_budget().await;
-    Ok(Some(frame.map_err(|error| Error::transport(&error))?.into_data().unwrap_or_default()))
+    let chunk = frame.map_err(|error| Error::transport(&error))?.into_data().unwrap_or_default();
+    // A guest that never stops sending must not keep the thread: its turn is at most 128 KiB.
+    for _ in 0..=chunk.len() >> 10 {
+        tokio::task::consume_budget().await;
+    }
+    Ok(Some(chunk))
 }
 
 async fn read(mut body: Incoming, limit: usize) -> Result<Vec<u8>, Error> {

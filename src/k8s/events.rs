@@ -1,9 +1,14 @@
 //! Kubernetes Events. They are a courtesy, so they never hold up a verdict.
 
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
 use chrono::Utc;
+use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::Event;
 use kube::Resource;
 use serde_json::json;
+use tokio::sync::mpsc;
 
 use super::{Client, conditions, path};
 use crate::text::printable;
@@ -25,7 +30,7 @@ impl Notice {
     }
 
     /// Logs it, and records it on `object`. A failure is only logged.
-    pub fn publish<K: Resource<DynamicType = ()>>(
+    fn publish<K: Resource<DynamicType = ()>>(
         self,
         client: &Client,
         object: &K,
@@ -58,22 +63,34 @@ impl Notice {
 }
 
 /// Publishes one controller's Events in the background, in order.
-pub struct Outbox(tokio::sync::mpsc::Sender<futures::future::LocalBoxFuture<'static, ()>>);
+pub struct Outbox {
+    queue: mpsc::Sender<LocalBoxFuture<'static, ()>>,
+    /// When the Events so far will have been paid off.
+    paid_at: Cell<Instant>,
+}
+
+/// A burst, then one a minute: a flapping guest must not fill the management cluster's etcd.
+const BURST: u32 = 50;
+const EVENT_COST: Duration = Duration::from_secs(60);
 
 impl Outbox {
     /// The future does the sending, and never completes while the outbox exists.
     pub fn new() -> (Self, impl Future<Output = ()>) {
-        let (sender, mut queue) = tokio::sync::mpsc::channel(32);
+        let (sender, mut queue) = mpsc::channel(BURST as usize);
         let courier = async move {
             while let Some(event) = queue.recv().await {
                 event.await;
             }
         };
-        (Self(sender), courier)
+        (Self { queue: sender, paid_at: Cell::new(Instant::now()) }, courier)
     }
 
-    /// Drops the Event if too many wait. It is in the log either way.
+    /// Drops the Event, and its log line, if there have been too many.
     pub fn post<K: Resource<DynamicType = ()> + 'static>(&self, client: &Client, object: &K, notice: Notice) {
-        _ = self.0.try_send(Box::pin(notice.publish(client, object)));
+        let paid_at = self.paid_at.get().max(Instant::now()) + EVENT_COST;
+        if paid_at <= Instant::now() + EVENT_COST * BURST {
+            self.paid_at.set(paid_at);
+            _ = self.queue.try_send(Box::pin(notice.publish(client, object)));
+        }
     }
 }

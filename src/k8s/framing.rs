@@ -62,6 +62,7 @@ pub struct ListSplitter {
     item: Vec<u8>,
     depth: usize,
     in_items: bool,
+    had_items: bool,
     in_string: bool,
     escaped: bool,
 }
@@ -91,6 +92,10 @@ impl ListSplitter {
                 && !self.in_string
                 && (opens_items(b"\"items\":[") || opens_items(b"\"rows\":["));
             if self.in_items {
+                // Each head copies the envelope, so a reply of many would cost quadratic time.
+                if std::mem::replace(&mut self.had_items, true) {
+                    return Err(NOT_A_LIST);
+                }
                 emit(Piece::Head(&[&self.envelope[..], b"]}"].concat()))?;
             }
         }
@@ -178,6 +183,11 @@ mod tests {
             }
             prop_assert_eq!(seen, items);
         }
+    }
+
+    #[test]
+    fn a_list_has_one_array_of_items() {
+        assert_eq!(split(br#"{"\"rows":[],"\"rows":[]}"#, 7), Err(NOT_A_LIST));
     }
 
     #[test]

@@ -67,7 +67,7 @@ pub struct Timing {
     /// Never watch: list again after this long.
     pub poll: Option<Duration>,
     /// Take the first list from the server's cache, which is several times faster, and check the
-    /// outcome against a consistent list about this often.
+    /// outcome against a consistent list about this often. Also make a quiet server prove its storage.
     pub audit: Option<Duration>,
 }
 
@@ -97,7 +97,7 @@ struct Position {
 enum State {
     List { at: Instant, cached: bool },
     Connect,
-    Watch { body: Incoming, lines: Lines, opened: Instant },
+    Watch { body: Incoming, lines: Lines, opened: Instant, had_events: bool },
 }
 
 pub struct Watcher<D> {
@@ -138,7 +138,12 @@ impl<D: Decoder> Watcher<D> {
     /// Drops the watch, and lists again after a backoff.
     pub fn fail(&mut self, error: Error) -> Change<D::Item> {
         // Never resume: a server restored from a backup accepts a watch from its future, and says nothing.
-        self.state = State::List { at: Instant::now() + self.backoff.delay_after(&error), cached: false };
+        let mut delay = self.backoff.delay_after(&error);
+        if !matches!(self.state, State::List { .. }) {
+            // Lists alone must keep a server whose watches never work from looking dead.
+            delay = delay.min(self.timing.watch / 2);
+        }
+        self.state = State::List { at: Instant::now() + delay, cached: false };
         Change::Failed(error)
     }
 
@@ -148,6 +153,9 @@ impl<D: Decoder> Watcher<D> {
                 &mut State::List { at, cached } => {
                     if at > Instant::now() {
                         sleep_until(at).await;
+                    }
+                    if cached {
+                        self.check_storage().await?;
                     }
                     let items = self.list(cached).await?;
                     let now = Instant::now();
@@ -169,11 +177,16 @@ impl<D: Decoder> Watcher<D> {
                     let path = format!("{path}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}");
                     let opened = Instant::now();
                     let body = self.client.stream("WATCH", &path, self.decoder.accept(true)).await?;
-                    self.state = State::Watch { body, lines: Lines::default(), opened };
+                    self.state = State::Watch { body, lines: Lines::default(), opened, had_events: false };
                 }
-                State::Watch { body, lines, opened } => {
+                State::Watch { body, lines, opened, had_events } => {
                     if let Some(line) = lines.next_line()? {
-                        return self.decode_event(&line);
+                        let (change, resource_version) =
+                            decode_event(&self.client, &mut self.decoder, &line)?;
+                        self.resource_version = usable(resource_version)?;
+                        let Some(change) = change else { continue };
+                        *had_events = true;
+                        return Ok(change);
                     }
                     let overdue = *opened
                         + self.timing.watch
@@ -187,7 +200,12 @@ impl<D: Decoder> Watcher<D> {
                         None if lines.is_mid_line() || opened.elapsed() < self.timing.watch / 2 => {
                             return Err(Error::Transport("the server closed the watch early"));
                         }
-                        None => return Ok(self.end_watch()),
+                        None => {
+                            if self.timing.audit.is_some() && !*had_events {
+                                self.check_storage().await?;
+                            }
+                            return Ok(self.end_watch());
+                        }
                     }
                 }
             }
@@ -203,29 +221,20 @@ impl<D: Decoder> Watcher<D> {
         Change::Alive
     }
 
-    fn decode_event(&mut self, line: &[u8]) -> Result<Change<D::Item>, Error> {
-        #[derive(Deserialize)]
-        struct Event<'a> {
-            r#type: &'a str,
-            #[serde(borrow)]
-            object: &'a RawValue,
-        }
-        let event: Event = parse(line)?;
-        let object = event.object.get().as_bytes();
-        let (change, resource_version) = match event.r#type {
-            "ADDED" | "MODIFIED" => {
-                self.decoder.event(object).map(|(item, at)| (Change::Applied(item), at))?
+    /// A server cut off from etcd goes on serving lists and quiet watches from its cache. A
+    /// consistent read of one object is what it cannot do.
+    async fn check_storage(&self) -> Result<(), Error> {
+        let path = path::with(&self.decoder.query(&self.path), "limit", "1");
+        let mut body = self.client.stream("LIST", &path, self.decoder.accept(false)).await?;
+        // The status was the proof. Reading on only keeps an HTTP/1.1 connection reusable.
+        let drain = async {
+            for _ in 0..8 {
+                next_chunk(&mut body).await.ok()??;
             }
-            "DELETED" => self.decoder.event(object).map(|(item, at)| (Change::Deleted(item), at))?,
-            "BOOKMARK" => {
-                self.decoder.envelope(object, false)?;
-                (Change::Alive, parse::<Versioned>(object)?.metadata.resource_version)
-            }
-            "ERROR" => return Err(self.client.refusal_in(object)),
-            _ => return Err(Error::Malformed("a watch event")),
+            Some(())
         };
-        self.resource_version = usable(resource_version)?;
-        Ok(change)
+        _ = timeout(Duration::from_secs(1), drain).await;
+        Ok(())
     }
 
     async fn list(&mut self, cached: bool) -> Result<Vec<D::Item>, Error> {
@@ -262,6 +271,32 @@ impl<D: Decoder> Watcher<D> {
             page = path::with(&path::with(&base, "limit", PAGE), "continue", &position.r#continue);
         }
         Err(Error::TooLarge("1,000 pages"))
+    }
+}
+
+/// The change, which a bookmark lacks, and where to resume after it.
+fn decode_event<D: Decoder>(
+    client: &Client,
+    decoder: &mut D,
+    line: &[u8],
+) -> Result<(Option<Change<D::Item>>, String), Error> {
+    #[derive(Deserialize)]
+    struct Event<'a> {
+        r#type: &'a str,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+    let event: Event = parse(line)?;
+    let object = event.object.get().as_bytes();
+    match event.r#type {
+        "ADDED" | "MODIFIED" => decoder.event(object).map(|(item, at)| (Some(Change::Applied(item)), at)),
+        "DELETED" => decoder.event(object).map(|(item, at)| (Some(Change::Deleted(item)), at)),
+        "BOOKMARK" => {
+            decoder.envelope(object, false)?;
+            Ok((None, parse::<Versioned>(object)?.metadata.resource_version))
+        }
+        "ERROR" => Err(client.refusal_in(object)),
+        _ => Err(Error::Malformed("a watch event")),
     }
 }
 

@@ -79,7 +79,12 @@ impl Common {
 
     /// With every gate off there is no watch. A list now and then finds what an outgoing replica wrote.
     fn watches(&self, environment: &Environment) -> Watches {
-        Watches::new(&self.management, &self.readiness, environment.enabled.is_empty().then_some(self.grace))
+        Watches::new(
+            &self.management,
+            &self.readiness,
+            self.grace,
+            environment.enabled.is_empty().then_some(self.grace),
+        )
     }
 }
 
@@ -99,6 +104,7 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
         control_planes: Index::new(),
         namespaces: options.namespaces,
         external_hcco: options.external_hcco,
+        blind_spots: watches.blind_spots(),
     });
 
     let (candidates, queue) = mpsc::unbounded_channel();

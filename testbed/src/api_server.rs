@@ -17,7 +17,7 @@ const AUDIT_POLICY: &str = r#"{"apiVersion": "audit.k8s.io/v1", "kind": "Policy"
 
 pub struct Etcd {
     _process: Process,
-    url: String,
+    port: u16,
     programs: Programs,
     authority: Authority,
     _scratch: Scratch,
@@ -27,7 +27,8 @@ impl Etcd {
     pub fn start() -> Result<Arc<Self>> {
         let programs = Programs::find_or_install()?;
         let scratch = Scratch::new()?;
-        let url = format!("http://127.0.0.1:{}", free_port()?);
+        let port = free_port()?;
+        let url = format!("http://127.0.0.1:{port}");
         let mut command = Command::new(programs.path("etcd")?);
         command.arg("--data-dir").arg(scratch.path().join("data"));
         command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url, "--unsafe-no-fsync"]);
@@ -37,11 +38,15 @@ impl Etcd {
         process.wait_until("etcd", || Api::plain(&url).text("/health"))?;
         Ok(Arc::new(Self {
             _process: process,
-            url,
+            port,
             programs,
             authority: Authority::new()?,
             _scratch: scratch,
         }))
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
     }
 
     pub fn programs(&self) -> &Programs {
@@ -97,7 +102,7 @@ impl ApiServer {
             command.arg(format!("--{flag}")).arg(scratch.write(flag, content)?);
         }
         command.args([
-            &format!("--etcd-servers={}", etcd.url),
+            &format!("--etcd-servers=http://127.0.0.1:{}", etcd.port),
             &format!("--etcd-prefix=/{cluster}"),
             &format!("--secure-port={port}"),
             "--bind-address=127.0.0.1",

@@ -27,6 +27,7 @@ fn make_structural(schema: &mut Value) {
     }
     if keywords.get("format").and_then(Value::as_str).is_some_and(|format| format.starts_with("uint")) {
         keywords.remove("format");
+        keywords.insert("maximum".into(), json!(u32::MAX));
     }
     for (keyword, value) in keywords {
         match (keyword.as_str(), value) {

@@ -235,6 +235,7 @@ spec:
                     type: object
                   excluded:
                     description: How many nodes the exclude-nodes selector leaves out.
+                    maximum: 4294967295
                     minimum: 0
                     type: integer
                   newest:
@@ -251,6 +252,7 @@ spec:
                     type: string
                   other:
                     description: How many nodes run a version that is not listed.
+                    maximum: 4294967295
                     minimum: 0
                     type: integer
                   problem:
@@ -279,6 +281,7 @@ spec:
                     properties:
                       count:
                         description: How many.
+                        maximum: 4294967295
                         minimum: 0
                         type: integer
                       names:
@@ -292,6 +295,7 @@ spec:
                     properties:
                       count:
                         description: How many.
+                        maximum: 4294967295
                         minimum: 0
                         type: integer
                       names:
@@ -307,6 +311,7 @@ spec:
                       properties:
                         count:
                           description: How many.
+                          maximum: 4294967295
                           minimum: 0
                           type: integer
                         names:
