@@ -17,6 +17,29 @@ tests:
               summary: "n/old has kubelets below its minimum: 2."
               runbook: docs/alerts.md#plimsollkubeletbelowminimum
 
+  - name: skew, now and after an upgrade
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_hostedcluster_condition{namespace="n", name="a", type="KubeletVersionSkewSupported", status="False"}', values: 1x70}
+      - {series: 'plimsoll_hostedcluster_condition{namespace="n", name="b", type="KubeletVersionSkewSupported", status="False"}', values: 0x70}
+      - {series: 'plimsoll_hostedcluster_condition{namespace="n", name="b", type="KubeletsAllowUpgrade", status="False"}', values: 1x70}
+    alert_rule_test:
+      - alertname: PlimsollKubeletSkewUnsupported
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", name: a}
+            exp_annotations:
+              summary: n/a has kubelets that its API server does not support.
+              runbook: docs/alerts.md#plimsollkubeletskewunsupported
+      - {alertname: PlimsollKubeletsBlockUpgrade, eval_time: 59m}
+      - alertname: PlimsollKubeletsBlockUpgrade
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: info, namespace: "n", name: b}
+            exp_annotations:
+              summary: n/b has kubelets too old for the next minor.
+              runbook: docs/alerts.md#plimsollkubeletsblockupgrade
+
   - name: unknown for long, but not paused
     interval: 1m
     input_series:

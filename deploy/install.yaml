@@ -60,6 +60,25 @@ rules:
     resources: [secrets]
     verbs: [get, list, watch]
 ---
+# Source: plimsoll/templates/viewer.yaml
+# For whoever runs `plimsoll status` and `plimsoll check`. Bind it yourself.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: plimsoll-viewer
+  labels:
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
+rules:
+  - apiGroups: [hypershift.openshift.io]
+    resources: [hostedclusters, hostedcontrolplanes]
+    verbs: [get, list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+
+---
 # Source: plimsoll/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -158,6 +177,7 @@ spec:
             - --feature-gates=MinimumKubeletVersion=true
             - --mode=auto
             - --guest-grace-period=60s
+            - --default-enforcement=Deny
             - --log-format=json
           ports:
             - name: metrics

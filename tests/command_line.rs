@@ -72,6 +72,9 @@ fn the_demo_walks_through_the_job_and_leaves_nothing_behind() {
     );
     assert_contains(&shown, "oldestKubeletVersion: 1.32.9\n    MinimumKubeletVersionSatisfied: True");
 
+    assert_contains(&shown, "403 Kubelet 1.29.0 is below");
+    assert_contains(&shown, "pool gpu: 1 node on 1.32 (worker-2)");
+
     let kubeconfig = shown.lines().find_map(|line| line.trim().strip_prefix("export KUBECONFIG=")).unwrap();
     let server = text(&objects::from_yaml(&read(kubeconfig)).unwrap()[0]["clusters"][0]["cluster"]["server"]);
     let is_listening = || std::net::TcpStream::connect(server.trim_start_matches("https://")).is_ok();

@@ -67,7 +67,7 @@ fn a_server_that_has_lost_its_storage_is_not_believed() {
     let flags = vec![format!("--etcd-servers-overrides=/nodes#{}", storage.url().replace("https", "http"))];
     let guest =
         ApiServer::start(etcd(), "lost-storage", &ServerOptions { flags, ..Default::default() }).unwrap();
-    let world = World::on(World::new().management.clone(), Some(guest));
+    let world = World::on(shared_management(), Some(guest));
     let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager(&[GRACE]));
     cluster.expect(SATISFIED, "True/NoNodes");
     storage.go_silent();

@@ -173,6 +173,25 @@ fn upstream_data_only_the_linked_control_plane_is_used_and_none_is_brought_back(
 
 #[test]
 #[ignore = "needs ../shared/data"]
+fn upstream_data_crds_applied_over_ours_are_hypershifts_though_our_label_stays() {
+    let world = World::on(Arc::new(new_management()), None);
+    for file in ["hostedclusters.crd.yaml", "hostedcontrolplanes.crd.yaml"] {
+        let path = format!("{}?fieldManager=hypershift&force=true", objects::path(&stock(file)));
+        world
+            .api()
+            .send(
+                "PATCH",
+                &path,
+                &[("Content-Type", "application/apply-patch+yaml")],
+                stock(file).to_string().as_bytes(),
+            )
+            .unwrap();
+    }
+    world.manager(&[]).logs("mode=Hypershift");
+}
+
+#[test]
+#[ignore = "needs ../shared/data"]
 fn upstream_data_a_stock_manifest_applies_unchanged_to_our_crds() {
     let world = World::new();
     let mut hc = stock("hostedcluster.yaml");

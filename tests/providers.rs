@@ -43,10 +43,11 @@ fn a_credential_that_can_only_list_and_watch_nodes_is_enough() {
         world.guest.api().apply(&object).unwrap();
     }
     world.nodes(&[("node", "v1.30.4")]);
-    let (cluster, _manager) = (world.handle("a"), world.manager(&[]));
+    let (cluster, _manager) = (world.handle("a"), world.enforcing_manager(&[]));
     cluster.set_kubeconfig(&service_account_kubeconfig(&world.guest, "kube-system", "plimsoll-reader"));
     cluster.create(Some("1.32"));
     cluster.expect(SATISFIED, "False/KubeletTooOld");
     world.set_kubelet("node", "v1.33.0");
     cluster.expect(SATISFIED, "True/AsExpected");
+    cluster.expect_saying(ENFORCED, "False/Unsupported", "credential");
 }

@@ -18,6 +18,8 @@ mode: auto
 # Serve only the HostedClusters in these namespaces, which must exist. Empty means all.
 namespaces: []
 guestGracePeriod: 60s
+# For clusters without the plimsoll.dev/enforcement annotation: Deny, Warn or "Off".
+defaultEnforcement: Deny
 # Each guest has a `plimsoll hcco` of its own, so the manager reads no Secret.
 externalHcco: false
 logFormat: json
@@ -28,6 +30,11 @@ crds:
   install: true
   # Put them in rendered output too. Applied over HyperShift's CRDs, they wipe its data.
   render: false
+
+# Warns at `kubectl apply` of a floor above the oldest kubelet, and of a new release while
+# KubeletsAllowUpgrade is False. The management cluster must run Kubernetes 1.30 or newer.
+admissionWarnings:
+  enabled: false
 
 resources:
   requests:

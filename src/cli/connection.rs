@@ -28,11 +28,15 @@ pub struct Connection {
 
 impl ConnectionArgs {
     pub async fn connect(&self) -> anyhow::Result<Connection> {
-        connect(self.kubeconfig.as_deref(), self.context.clone()).await
+        connect_as(Peer::Management, self.kubeconfig.as_deref(), self.context.clone()).await
     }
 }
 
-pub async fn connect(path: Option<&Path>, context: Option<String>) -> anyhow::Result<Connection> {
+pub async fn connect_as(
+    peer: Peer,
+    path: Option<&Path>,
+    context: Option<String>,
+) -> anyhow::Result<Connection> {
     let is_implicit = path.is_none() && context.is_none() && std::env::var_os("KUBECONFIG").is_none();
     let config = match path.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
         Ok(file) => {
@@ -46,7 +50,7 @@ pub async fn connect(path: Option<&Path>, context: Option<String>) -> anyhow::Re
         }
         Err(error) => return Err(explain(error)),
     };
-    let client = Client::new(&config, Peer::Management, DEADLINE).context("the kubeconfig is unusable")?;
+    let client = Client::new(&config, peer, DEADLINE).context("the kubeconfig is unusable")?;
     Ok(Connection { client, namespace: config.default_namespace })
 }
 

@@ -12,7 +12,7 @@ use super::connection::ConnectionArgs;
 use super::gates::GateArgs;
 use crate::k8s::Key;
 use crate::manager::Common;
-use crate::mode::Choice;
+use crate::mode::{Choice, Enforcement};
 use crate::telemetry::{self, Readiness, logs};
 
 #[derive(clap::Args)]
@@ -43,6 +43,9 @@ pub struct ControllerArgs {
     /// How long a guest may be silent before its verdicts turn Unknown
     #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = period)]
     guest_grace_period: Duration,
+    /// For clusters without the plimsoll.dev/enforcement annotation: Deny, Warn or Off
+    #[arg(long, default_value = "Deny", value_name = "ACTION", value_parser = Enforcement::parse)]
+    default_enforcement: Enforcement,
     /// Where to serve /metrics, /healthz and /readyz. 0 serves nothing
     #[arg(long, default_value = ":8080", value_name = "[HOST]:PORT")]
     metrics_bind_address: String,
@@ -69,6 +72,7 @@ impl ControllerArgs {
             gates,
             mode: self.mode,
             grace: self.guest_grace_period,
+            default_enforcement: self.default_enforcement,
             readiness,
         };
         Ok((common, connection.namespace))

@@ -3,17 +3,18 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
-use plimsoll_api::conditions::MINIMUM_KUBELET_VERSION_SATISFIED;
+use anyhow::{Context, Result, ensure};
+use plimsoll_api::conditions::{MINIMUM_KUBELET_VERSION_ENFORCED, MINIMUM_KUBELET_VERSION_SATISFIED};
 use plimsoll_featuregates::{FeatureGates, Gate};
 use plimsoll_testbed::objects::{self, HYPERSHIFT};
-use plimsoll_testbed::{ApiServer, Etcd, Process, Scratch, ServerOptions, free_port};
+use plimsoll_testbed::{ApiServer, Etcd, Process, Refusal, Scratch, ServerOptions, free_port};
 use serde_json::Value;
 
 use super::{daemon, output};
 
 const FLOOR: &str = "1.32.0";
-const NODES: [(&str, &str); 3] = [("worker-1", "v1.34.3"), ("worker-2", "v1.32.9"), ("worker-3", "v1.30.4")];
+const NODES: [(&str, &str, &str); 3] =
+    [("worker-1", "v1.34.3", "general"), ("worker-2", "v1.32.9", "gpu"), ("worker-3", "v1.30.4", "batch")];
 
 /// Start real API servers on this machine, and walk through the main job
 ///
@@ -94,8 +95,10 @@ impl Demo {
         say(&format!(
             "\n==> Three nodes register, and the HostedCluster clusters/demo asks for kubelets of {FLOOR} or newer"
         ))?;
-        for (name, version) in NODES {
-            self.guest.api().create(&objects::node(name, version))?;
+        for (name, version, pool) in NODES {
+            let mut node = objects::node(name, version);
+            node["metadata"]["labels"]["hypershift.openshift.io/nodePool"] = pool.into();
+            self.guest.api().create(&node)?;
             say(&format!("    {name}  {version}"))?;
         }
         let kubeconfig = self.guest.kubeconfig("plimsoll", "system:masters")?.to_string();
@@ -112,7 +115,33 @@ impl Demo {
         say("\n==> worker-3 is upgraded to v1.33.5")?;
         self.guest.api().set_kubelet("worker-3", "v1.33.5")?;
         self.show(MINIMUM_KUBELET_VERSION_SATISFIED, "True")?;
+
+        say("\n==> Every node meets the floor, so it is armed")?;
+        self.show(MINIMUM_KUBELET_VERSION_ENFORCED, "True")?;
+        say("\n==> worker-4 tries to join with v1.29.0")?;
+        let refusal =
+            self.guest.api().create(&objects::node("worker-4", "v1.29.0")).err().context("it was let in")?;
+        let status: Value = serde_json::from_str(&refusal.downcast::<Refusal>()?.body)?;
+        let message = status["message"].as_str().unwrap_or_default();
+        say(&format!(
+            "    {} {}",
+            status["code"],
+            message.rsplit("denied request: ").next().unwrap_or(message)
+        ))?;
+
+        self.run_command(&["status", "-A"])?;
+        self.run_command(&["plan", "demo", "-n", "clusters", "--to", "1.37"])?;
         Ok(self)
+    }
+
+    fn run_command(&self, args: &[&str]) -> Result<()> {
+        say(&format!("\n==> plimsoll {}", args.join(" ")))?;
+        let ran = Command::new(std::env::current_exe()?)
+            .args(args)
+            .env("KUBECONFIG", &self.management_kubeconfig)
+            .output()?;
+        ensure!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+        String::from_utf8_lossy(&ran.stdout).lines().try_for_each(|line| say(&format!("    {line}")))
     }
 
     /// Waits for a condition, and prints it as the API server has it.

@@ -1,22 +1,29 @@
 //! The command line: the only code that reads the environment or prints.
 
+mod check;
 mod connection;
 mod crds;
 mod daemon;
 #[cfg(feature = "demo")]
 mod demo;
+mod fleet;
 mod gates;
 mod hcco;
 mod manager;
+mod node_file;
+mod nodes;
 mod output;
-
-use std::io::Write;
+mod plan;
+mod roster;
+mod status;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 /// Every command's exit code for bad usage or input. clap uses it too.
 const BAD_INPUT: u8 = 2;
+/// A server that was needed gave no usable answer.
+const CANNOT_TELL: u8 = 3;
 
 /// Keeps the nodes of hosted Kubernetes clusters on safe versions
 #[derive(Parser)]
@@ -32,6 +39,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Status(status::Args),
+    Nodes(nodes::Args),
+    Check(check::Args),
+    Plan(plan::Args),
     Manager(manager::Args),
     Hcco(hcco::Args),
     Crds(crds::Args),
@@ -53,13 +64,24 @@ pub fn main() -> ExitCode {
     let provider = rustls::crypto::ring::default_provider();
     _ = provider.install_default();
     block_on(run(command)).unwrap_or_else(|error| {
-        _ = writeln!(std::io::stderr(), "error: {error:#}");
-        ExitCode::from(BAD_INPUT)
+        output::note(&format!("error: {error:#}"));
+        ExitCode::from(if unanswered(&error) { CANNOT_TELL } else { BAD_INPUT })
     })
+}
+
+/// Whether the fault is a server's, and not the user's. A 400 is a selector that the user mistyped.
+fn unanswered(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<crate::k8s::Error>()
+        .is_some_and(|error| error.code() != Some(http::StatusCode::BAD_REQUEST))
 }
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Status(args) => status::run(args).await?,
+        Command::Nodes(args) => nodes::run(args).await?,
+        Command::Check(args) => return check::run(args).await,
+        Command::Plan(args) => return plan::run(args).await,
         Command::Manager(args) => manager::run(args).await?,
         Command::Hcco(args) => hcco::run(args).await?,
         Command::Crds(args) => crds::run(&args)?,

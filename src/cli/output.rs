@@ -1,6 +1,11 @@
-//! Standard output.
+//! Standard output: tables, colour and formats.
 
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
+
+use plimsoll_api::conditions::ConditionStatus;
+use serde::Serialize;
+
+use crate::text::printable;
 
 /// Returns whether anyone still reads. A closed pipe is no error: the exit code keeps its meaning.
 pub fn print(text: &str) -> std::io::Result<bool> {
@@ -11,6 +16,113 @@ pub fn print(text: &str) -> std::io::Result<bool> {
     }
 }
 
-pub fn yaml(value: &impl serde::Serialize) -> anyhow::Result<String> {
+/// A line for the person, on standard error, so that it never mixes with the data.
+pub fn note(text: &str) {
+    _ = writeln!(std::io::stderr(), "{}", safe(text));
+}
+
+/// Text that may have come from a guest.
+pub fn safe(text: &str) -> String {
+    printable(text, 2000)
+}
+
+pub fn yaml(value: &impl Serialize) -> anyhow::Result<String> {
     Ok(serde_saphyr::to_string(value)?)
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Json,
+    Yaml,
+    Wide,
+}
+
+#[derive(clap::Args)]
+pub struct FormatArgs {
+    /// Output format
+    #[arg(short, long, value_enum)]
+    output: Option<Format>,
+}
+
+impl FormatArgs {
+    /// `for_people` is told whether to be wide.
+    pub fn render(
+        &self,
+        data: &impl Serialize,
+        for_people: impl FnOnce(bool) -> String,
+    ) -> anyhow::Result<String> {
+        Ok(match self.output {
+            Some(Format::Json) => escape_controls(&serde_json::to_string_pretty(data)?) + "\n",
+            Some(Format::Yaml) => format!("---\n{}", yaml(data)?),
+            format => for_people(format == Some(Format::Wide)),
+        })
+    }
+}
+
+/// JSON may hold DEL and the C1 controls as they are, and terminals act on some of them.
+fn escape_controls(json: &str) -> String {
+    json.chars()
+        .map(|c| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.to_string() })
+        .collect()
+}
+
+pub fn is_terminal() -> bool {
+    std::io::stdout().is_terminal()
+}
+
+/// Green, red or yellow, where colour is welcome.
+pub fn paint(text: &str, status: ConditionStatus) -> String {
+    let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    if refused || !is_terminal() || std::env::var_os("TERM").is_some_and(|term| term == "dumb") {
+        return text.to_owned();
+    }
+    let colour = match status {
+        ConditionStatus::True => 32,
+        ConditionStatus::False => 31,
+        ConditionStatus::Unknown => 33,
+    };
+    format!("\x1b[{colour}m{text}\x1b[0m")
+}
+
+pub struct Cell {
+    text: String,
+    status: Option<ConditionStatus>,
+}
+
+impl Cell {
+    pub fn of(value: impl ToString) -> Self {
+        Self { text: safe(&value.to_string()), status: None }
+    }
+
+    /// A dash for nothing, so that every row has every column.
+    pub fn maybe(value: Option<impl ToString>) -> Self {
+        Self::of(value.map(|value| value.to_string()).filter(|text| !text.is_empty()).unwrap_or("-".into()))
+    }
+
+    pub fn painted(self, status: ConditionStatus) -> Self {
+        Self { status: Some(status), ..self }
+    }
+}
+
+/// Columns as kubectl aligns them. Each row names its columns, and the first row's names are the header.
+pub fn table(rows: impl IntoIterator<Item = Vec<(&'static str, Cell)>>) -> String {
+    let mut lines: Vec<Vec<Cell>> = Vec::new();
+    for row in rows {
+        if lines.is_empty() {
+            lines.push(row.iter().map(|(title, _)| Cell::of(title)).collect());
+        }
+        lines.push(row.into_iter().map(|(_, cell)| cell).collect());
+    }
+    let width = |cell: &Cell| cell.text.chars().count();
+    let widest =
+        |column: usize| lines.iter().filter_map(|line| line.get(column)).map(width).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..lines.first().map_or(0, Vec::len)).map(widest).collect();
+    let render = |(cell, widest): (&Cell, &usize)| {
+        cell.status.map_or(cell.text.clone(), |status| paint(&cell.text, status))
+            + &" ".repeat(widest - width(cell) + 3)
+    };
+    lines
+        .iter()
+        .map(|line| line.iter().zip(&widths).map(render).collect::<String>().trim_end().to_owned() + "\n")
+        .collect()
 }

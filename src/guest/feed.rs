@@ -110,7 +110,7 @@ impl<'a> Feed<'a> {
         let mut watcher = Watcher::new(
             self.client,
             path::collection::<Node>(""),
-            NodeDecoder::new(self.exclude.clone()),
+            NodeDecoder::new(self.exclude.clone(), false),
             timing,
         );
         loop {

@@ -7,8 +7,12 @@ pub mod kubeconfig;
 mod node;
 mod reachability;
 mod secret_changes;
+mod slim_node;
 
+pub use api_servers::ask_version;
 pub use credentials::{Credentials, SecretRef, Source, Unusable};
 pub use feed::{Feed, View};
+pub use node::list_nodes;
 pub use reachability::Reachability;
 pub use secret_changes::SecretChanges;
+pub use slim_node::{NodeCondition, SlimNode};

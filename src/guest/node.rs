@@ -3,14 +3,15 @@
 //! The server's own Table costs a twentieth of the bytes and far less of its CPU, but has no
 //! labels. Whole Nodes are read only where they are needed, and only a few fields are decoded.
 
-use std::collections::BTreeMap;
+use k8s_openapi::api::core::v1::Node;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+use super::SlimNode;
 use crate::k8s::decode::parse;
-use crate::k8s::{Decoder, Error, Selector, path};
+use crate::k8s::{Client, Decoder, Error, Selector, Watcher, path};
 use crate::kubelet::Bucket;
 
 const NO_TABLE: Error = Error::Malformed("a Table of Nodes");
@@ -19,12 +20,23 @@ const NO_TABLE: Error = Error::Malformed("a Table of Nodes");
 pub struct NodeRecord {
     pub name: String,
     pub bucket: Bucket,
+    /// Only where it was asked for.
+    pub detail: Option<Box<SlimNode>>,
+}
+
+/// One consistent list, with details.
+pub async fn list_nodes(client: &Client) -> Result<Vec<SlimNode>, Error> {
+    let records =
+        Watcher::list_once(client, path::collection::<Node>(""), NodeDecoder::new(None, true)).await?;
+    Ok(records.into_iter().filter_map(|record| Some(*record.detail?)).collect())
 }
 
 impl NodeRecord {
     fn new(name: String, bucket: Bucket) -> Result<Self, Error> {
         let valid = (1..=253).contains(&name.len());
-        valid.then_some(Self { name, bucket }).ok_or(Error::Malformed("a Node with a valid name"))
+        valid
+            .then_some(Self { name, bucket, detail: None })
+            .ok_or(Error::Malformed("a Node with a valid name"))
     }
 }
 
@@ -42,6 +54,7 @@ enum Format {
 pub struct NodeDecoder {
     format: Format,
     exclude: Option<Selector>,
+    keep_details: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -72,36 +85,10 @@ struct Row<'a> {
     cells: Vec<&'a RawValue>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Node {
-    metadata: Metadata,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    name: String,
-    resource_version: String,
-    labels: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    node_info: NodeInfo,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct NodeInfo {
-    kubelet_version: String,
-}
-
 impl NodeDecoder {
-    pub fn new(exclude: Option<Selector>) -> Self {
-        Self { format: if exclude.is_some() { Format::Nodes } else { Format::Table(None) }, exclude }
+    pub fn new(exclude: Option<Selector>, keep_details: bool) -> Self {
+        let format = if exclude.is_some() || keep_details { Format::Nodes } else { Format::Table(None) };
+        Self { format, exclude, keep_details }
     }
 
     /// Finds the columns by name. If the server has no such Table, the retry reads Nodes.
@@ -127,10 +114,10 @@ impl NodeDecoder {
     }
 
     fn node(&self, json: &[u8]) -> Result<(NodeRecord, String), Error> {
-        let Node { metadata, status } = parse(json)?;
-        let excluded = self.exclude.as_ref().is_some_and(|selector| selector.matches(&metadata.labels));
-        let bucket = if excluded { Bucket::Excluded } else { Bucket::of(&status.node_info.kubelet_version) };
-        Ok((NodeRecord::new(metadata.name, bucket)?, metadata.resource_version))
+        let mut node: SlimNode = parse(json)?;
+        let resource_version = std::mem::take(&mut node.metadata.resource_version);
+        let record = NodeRecord::new(node.name().into(), node.bucket(self.exclude.as_ref()))?;
+        Ok((NodeRecord { detail: self.keep_details.then(|| Box::new(node)), ..record }, resource_version))
     }
 }
 

@@ -4,6 +4,8 @@
 //! HostedCluster. So they run unchanged inside the manager, or alone as `plimsoll hcco`.
 
 pub mod census;
+mod context;
+pub mod enforcement;
 mod observer;
 mod publisher;
 mod report;
@@ -13,17 +15,15 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
+pub use context::Context;
 use futures::future::LocalBoxFuture;
-use plimsoll_api::HostedControlPlane;
-use tokio::sync::watch;
-
 pub use observer::Observer;
 pub use publisher::Standing;
-pub use report::{Report, has_leftovers};
+pub use report::has_leftovers;
 
-use crate::guest::{Source, View};
-use crate::k8s::{Client, Error, Key, Tracked};
-use crate::mode::{Mode, Settings};
+use crate::guest::Source;
+use crate::k8s::{Client, Error, Key};
+use crate::mode::{Enforcement, Mode, Settings};
 
 /// One feature's work in a guest.
 pub trait GuestController {
@@ -53,25 +53,13 @@ pub trait GuestController {
     }
 }
 
-/// What a controller works with.
-#[derive(Clone)]
-pub struct Context {
-    pub mode: Mode,
-    /// The HostedCluster's name, for metrics and for naming things in the guest.
-    pub cluster: Key,
-    pub hcp: Tracked<HostedControlPlane>,
-    pub guest: Client,
-    pub view: watch::Receiver<View>,
-    /// One publisher writes all controllers' reports to the HostedControlPlane.
-    pub report: watch::Sender<Report>,
-}
-
 /// What all guests of a process share.
 pub struct Environment {
     pub mode: Mode,
     pub lanes: crate::k8s::Lanes,
     pub kubeconfigs: Source,
     pub grace: Duration,
+    pub default_enforcement: Enforcement,
     pub enabled: Vec<Rc<dyn GuestController>>,
     /// Only ever asked to withdraw.
     pub disabled: Vec<Rc<dyn GuestController>>,

@@ -9,8 +9,8 @@ use plimsoll_api::annotations::{CLUSTER_UID, INSTALLED, KUBELET_CENSUS};
 use plimsoll_api::census::{EnforcementReport, KubeletCensus, Problem};
 use plimsoll_api::conditions::{self, Condition, ConditionStatus};
 
+use super::Environment;
 use super::session::Plan;
-use super::{Context, Environment};
 use crate::k8s::conditions::merge;
 use crate::k8s::write::set_entry;
 
@@ -23,22 +23,6 @@ pub struct Report {
     pub conditions: Vec<Condition>,
     /// Whether each controller has something in the guest to withdraw.
     pub installed: BTreeMap<&'static str, bool>,
-}
-
-impl Context {
-    /// Sets one part of the report.
-    pub fn report<T: PartialEq>(&self, part: impl FnOnce(&mut Report) -> &mut T, value: T) {
-        self.report.send_if_modified(|report| {
-            let part = part(report);
-            std::mem::replace(part, value) != *part
-        });
-    }
-
-    pub async fn view_changed(&mut self) {
-        if self.view.changed().await.is_err() {
-            std::future::pending().await
-        }
-    }
 }
 
 /// The controllers that have something in the guest.

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use super::report::{Report, installed};
 use super::{Context, Environment, GuestController};
 use crate::guest::{Credentials, Feed, Reachability, SecretRef, Unusable};
-use crate::k8s::{Backoff, Client, Key, Peer, Tracked};
+use crate::k8s::{Client, Key, Peer, Tracked};
 use crate::mode::{GuestSettings, census_settings};
 
 /// All that a session depends on. When it changes, the session starts over.
@@ -28,6 +28,8 @@ pub(super) struct Plan {
     pub census_settings: BTreeMap<String, String>,
     guest: Result<(GuestSettings, Vec<SecretRef>), String>,
     wanted: Vec<&'static str>,
+    /// The controllers that are not wanted, and still have something in the guest.
+    leftovers: Vec<&'static str>,
 }
 
 impl Plan {
@@ -39,10 +41,13 @@ impl Plan {
             .unwrap_or(Key::of(&hcp.metadata));
         let settings = environment.mode.control_plane_settings(hcp);
         let wanted = environment.enabled.iter().filter(|controller| controller.is_wanted(&settings));
+        let wanted: Vec<&str> = wanted.map(|controller| controller.name()).collect();
+        let names = environment.all().map(|controller| controller.name());
         Self {
+            leftovers: names.filter(|name| !wanted.contains(name) && installed(hcp).contains(name)).collect(),
             uid: hcp.uid(),
             census_settings: census_settings(hcp.annotations()),
-            wanted: wanted.map(|controller| controller.name()).collect(),
+            wanted,
             guest: settings
                 .guest
                 .map(|guest| (guest.clone(), environment.mode.kubeconfig_secrets(&cluster, hcp, &guest))),
@@ -86,7 +91,7 @@ pub(super) struct Session<'a> {
 
 impl Session<'_> {
     pub async fn run(&self) -> Infallible {
-        if self.plan.wanted.is_empty() && self.to_withdraw().is_empty() {
+        if self.plan.wanted.is_empty() && self.plan.leftovers.is_empty() {
             return std::future::pending().await;
         }
         let reachability = Reachability::new(&self.plan.cluster, self.environment.grace);
@@ -144,6 +149,7 @@ impl Session<'_> {
         drop(stored);
         let context = Context {
             mode: self.environment.mode,
+            grace: self.environment.grace,
             cluster: self.plan.cluster.clone(),
             hcp,
             guest: client.clone(),
@@ -151,7 +157,17 @@ impl Session<'_> {
             report: self.report.clone(),
         };
 
-        let mut parts: Vec<LocalBoxFuture<Infallible>> = vec![Box::pin(self.withdraw(client))];
+        let mut parts: Vec<LocalBoxFuture<Infallible>> = Vec::new();
+        for controller in
+            self.environment.all().filter(|controller| self.plan.leftovers.contains(&controller.name()))
+        {
+            let mut context = context.clone();
+            parts.push(Box::pin(async move {
+                context
+                    .keep_withdrawn(controller.name(), || controller.withdraw(client, &self.plan.cluster))
+                    .await
+            }));
+        }
         if !self.plan.wanted.is_empty() {
             parts.push(Box::pin(feed.run()));
             parts.push(Box::pin(relay_problem(context.clone())));
@@ -160,31 +176,6 @@ impl Session<'_> {
             );
         }
         select_all(parts).await.0
-    }
-
-    fn to_withdraw(&self) -> Vec<&Rc<dyn GuestController>> {
-        let Some(hcp) = self.hcp.clone().read() else { return Vec::new() };
-        let unwanted = |name| installed(&hcp).contains(name) && !self.plan.wanted.contains(&name);
-        self.environment.all().filter(|controller| unwanted(controller.name())).collect()
-    }
-
-    async fn withdraw(&self, client: &Client) -> Infallible {
-        let mut hcp = self.hcp.clone();
-        loop {
-            hcp.read();
-            let withdrawals = self.to_withdraw().into_iter().map(async |controller| {
-                let mut backoff = Backoff::up_to(Duration::from_secs(60));
-                while let Err(error) = controller.withdraw(client, &self.plan.cluster).await {
-                    tracing::warn!(controller = controller.name(), %error, "cannot withdraw from the guest yet");
-                    tokio::time::sleep(backoff.delay_after(&error)).await;
-                }
-                tracing::info!(controller = controller.name(), "withdrew from the guest");
-                self.report.send_modify(|report| _ = report.installed.insert(controller.name(), false));
-            });
-            futures::future::join_all(withdrawals).await;
-            // A replica that still has the gate on may install again.
-            hcp.changed().await;
-        }
     }
 }
 

@@ -92,6 +92,11 @@ impl BubbleUp<'_> {
         let placement = placement::find(mode, &hc, &self.hcp.index().all(&self.hcp.key().namespace));
 
         let mut evidence = Evidence::gather(mode, &hc, &placement, now);
+        let takes_census = self.environment.takes_census();
+        let verdicts = |evidence: &Evidence| match takes_census {
+            true => verdict::all(mode, evidence, self.environment.default_enforcement),
+            false => Vec::new(),
+        };
         let is_waiting = |evidence: &Evidence| {
             evidence.trusted().is_err_and(|unknown| unknown.reason == reasons::WAITING_FOR_CENSUS)
         };
@@ -100,8 +105,7 @@ impl BubbleUp<'_> {
             _ if !matches!(placement, Placement::Found(_)) => {}
             Standing::Lapsed(cause) => evidence.census = Err(Unknown::waiting(cause)),
             Standing::Inherited
-                if evidence.census.is_ok()
-                    && turns_green(&hc.status.conditions, &verdict::all(mode, &evidence)) =>
+                if evidence.census.is_ok() && turns_green(&hc.status.conditions, &verdicts(&evidence)) =>
             {
                 evidence.census = Err(Unknown::waiting_for_list());
             }
@@ -112,7 +116,6 @@ impl BubbleUp<'_> {
                 "The HostedControlPlane cannot be created or updated: {error}."
             )));
         }
-        let takes_census = self.environment.takes_census();
         if takes_census
             && standing == Standing::Inherited
             && is_waiting(&evidence)
@@ -122,8 +125,8 @@ impl BubbleUp<'_> {
         }
 
         let review_at = evidence.pause.and_then(|pause| pause.review_at(now));
-        let relayed = self.relayed(&placement, &evidence, &standing);
-        let findings = Findings { evidence: takes_census.then_some(evidence), relayed };
+        let conditions = [verdicts(&evidence), self.relayed(&placement, &evidence, &standing)].concat();
+        let findings = Findings { evidence: takes_census.then_some(evidence), conditions };
         pacer.end(&writer.write(&self.hc, &hc, findings).await);
         review_at
     }

@@ -9,6 +9,7 @@ use plimsoll_api::{HostedCluster, Version};
 use super::placement::Placement;
 use crate::k8s::Key;
 use crate::k8s::conditions::timestamp;
+use crate::kubelet::SkewPolicy;
 use crate::mode::{Mode, Pause, Settings, census_settings, control_plane_of};
 
 /// Why a question has no answer.
@@ -87,7 +88,12 @@ impl Evidence {
         };
     }
 
-    pub fn paused(&self) -> Option<Unknown> {
+    /// Where the setting is invalid, every verdict is Unknown whatever this gives.
+    pub fn skew_policy(&self) -> SkewPolicy {
+        self.settings.skew_policy.clone().ok().flatten().unwrap_or_default()
+    }
+
+    fn paused(&self) -> Option<Unknown> {
         let end = match self.pause? {
             Pause::Until(end) => format!(" until {}", timestamp(end)),
             Pause::Indefinite => String::new(),

@@ -4,7 +4,7 @@ use plimsoll_api::census::KubeletCensus;
 use plimsoll_api::conditions::{Condition, ConditionStatus};
 
 use super::Evidence;
-use crate::kubelet::Offenders;
+use crate::kubelet::{Minor, Offenders};
 use crate::telemetry::series::{Gauge, Sample};
 
 static OLDEST: Gauge = Gauge {
@@ -19,6 +19,11 @@ static NODES: Gauge =
 static BELOW: Gauge = Gauge {
     name: "plimsoll_kubelet_nodes_below_minimum",
     help: "Counted nodes below the floor.",
+    labels: &[],
+};
+static SKEW: Gauge = Gauge {
+    name: "plimsoll_kubelet_skew_minors",
+    help: "How many minors the oldest kubelet is behind the newest API server.",
     labels: &[],
 };
 static CONDITION: Gauge = Gauge {
@@ -53,6 +58,11 @@ pub fn of_evidence(evidence: &Evidence) -> Vec<Sample> {
     // Without a census these are absent, because a zero would read as safe.
     if let Ok(census) = evidence.trusted() {
         samples.extend(node_counts(census));
+        let skew = census
+            .api_server
+            .zip(census.oldest)
+            .and_then(|(server, oldest)| Minor::of(server).ahead_of(Minor::of(oldest)));
+        samples.extend(skew.map(|minors| SKEW.sample(&[], minors as f64)));
         let below = |floor| Offenders::find(census, |version| version < floor).map_or(0, |old| old.count());
         samples.extend(floor.map(|floor| BELOW.sample(&[], below(floor))));
     }

@@ -18,10 +18,10 @@ const WENT_BACKWARDS: &str = "OldestKubeletWentBackwards";
 
 /// What is to be said about a cluster.
 pub struct Findings {
-    /// `None` withdraws the verdicts and the oldest version.
+    /// `None` withdraws the oldest version and the kubelet series.
     pub evidence: Option<Evidence>,
-    /// The conditions of the guest's other controllers.
-    pub relayed: Vec<Condition>,
+    /// The verdicts, and the conditions of the guest's other controllers.
+    pub conditions: Vec<Condition>,
 }
 
 pub struct StatusWriter<'a> {
@@ -51,10 +51,7 @@ impl<'a> StatusWriter<'a> {
         findings: Findings,
     ) -> Result<bool, Error> {
         let (mode, now) = (self.mode, Utc::now());
-        let Findings { evidence, relayed } = findings;
-        let ours =
-            [evidence.as_ref().map(|evidence| verdict::all(mode, evidence)).unwrap_or_default(), relayed]
-                .concat();
+        let Findings { evidence, conditions: ours } = findings;
         let is_ours = |type_: &str| verdict::is_verdict(mode, type_) || (self.is_relayed)(type_);
 
         let mut wanted = read.clone();

@@ -1,25 +1,40 @@
 //! The conditions that follow from the evidence. No I/O.
 
-use plimsoll_api::Version;
-use plimsoll_api::census::KubeletCensus;
 use plimsoll_api::conditions::ConditionStatus::{False, True};
-use plimsoll_api::conditions::{Condition, MINIMUM_KUBELET_VERSION_SATISFIED, VALID_CONFIGURATION, reasons};
+use plimsoll_api::conditions::{
+    Condition, KUBELET_VERSION_SKEW_SUPPORTED, KUBELETS_ALLOW_UPGRADE, MINIMUM_KUBELET_VERSION_ENFORCED,
+    MINIMUM_KUBELET_VERSION_SATISFIED, VALID_CONFIGURATION, reasons,
+};
 
 use super::{Evidence, Unknown};
-use crate::kubelet::{Offenders, doubt};
-use crate::mode::Mode;
-use crate::text::count;
+use crate::kubelet::{Minor, Rule};
+use crate::mode::{Enforcement, Mode};
+
+const NO_MINIMUM: &str = "No minimum kubelet version is set.";
 
 /// Whether a condition of this type is one of the verdicts.
 pub fn is_verdict(mode: Mode, type_: &str) -> bool {
+    let always = [
+        MINIMUM_KUBELET_VERSION_SATISFIED,
+        KUBELET_VERSION_SKEW_SUPPORTED,
+        KUBELETS_ALLOW_UPGRADE,
+        MINIMUM_KUBELET_VERSION_ENFORCED,
+    ];
     // A False `ValidConfiguration` halts HyperShift's operator, so beside it that type is never ours.
-    [MINIMUM_KUBELET_VERSION_SATISFIED].contains(&type_)
-        || type_ == VALID_CONFIGURATION && mode == Mode::Standalone
+    always.contains(&type_) || type_ == VALID_CONFIGURATION && mode == Mode::Standalone
 }
 
-pub fn all(mode: Mode, evidence: &Evidence) -> Vec<Condition> {
+pub fn all(mode: Mode, evidence: &Evidence, default_enforcement: Enforcement) -> Vec<Condition> {
     let satisfied = satisfied(evidence);
-    let mut verdicts = vec![valid_configuration(evidence, &satisfied), satisfied];
+    let enforced = enforced(evidence, default_enforcement)
+        .unwrap_or_else(|unknown| unknown.condition(MINIMUM_KUBELET_VERSION_ENFORCED));
+    let mut verdicts = vec![
+        valid_configuration(evidence, &satisfied),
+        satisfied,
+        skew_supported(evidence),
+        allow_upgrade(evidence),
+        enforced,
+    ];
     verdicts.retain(|verdict| is_verdict(mode, &verdict.type_));
     verdicts
 }
@@ -31,45 +46,61 @@ pub fn satisfied(evidence: &Evidence) -> Condition {
             Condition::new(TYPE, False, reasons::INVALID_MINIMUM, error)
         }
         (_, Some(obstacle), _) => obstacle.condition(TYPE),
-        (Ok(None) | Err(_), ..) => {
-            Condition::new(TYPE, True, reasons::NO_MINIMUM, "No minimum kubelet version is set.")
-        }
+        (Ok(None) | Err(_), ..) => Condition::new(TYPE, True, reasons::NO_MINIMUM, NO_MINIMUM),
         (_, _, Err(unknown)) => unknown.condition(TYPE),
-        (Ok(Some(floor)), _, Ok(census)) => meets_floor(census, *floor),
+        (Ok(Some(floor)), _, Ok(census)) => Rule::Minimum(*floor).ask(census).condition(TYPE),
     }
 }
 
-pub fn meets_floor(census: &KubeletCensus, floor: Version) -> Condition {
-    let offence = Offenders::find(census, |version| version < floor).map(|old| {
-        let message = format!(
-            "{} Upgrade {} or lower the minimum.",
-            old.describe(&format!("below {floor}")),
-            old.pronoun()
-        );
-        (reasons::KUBELET_TOO_OLD, message)
+pub fn skew_supported(evidence: &Evidence) -> Condition {
+    let policy = evidence.skew_policy();
+    against_api_servers(KUBELET_VERSION_SKEW_SUPPORTED, evidence, |oldest, newest| Rule::Skew {
+        policy,
+        oldest,
+        newest,
+    })
+}
+
+pub fn allow_upgrade(evidence: &Evidence) -> Condition {
+    let policy = evidence.skew_policy();
+    against_api_servers(KUBELETS_ALLOW_UPGRADE, evidence, |_, newest| Rule::Upgrade {
+        policy,
+        to: newest.next(),
+    })
+}
+
+fn against_api_servers(type_: &str, evidence: &Evidence, rule: impl Fn(Minor, Minor) -> Rule) -> Condition {
+    let answer = evidence.trusted().and_then(|census| {
+        let newest = census.api_server.ok_or_else(|| {
+            Unknown::waiting("The guest's /version has not given the API server's version.")
+        })?;
+        Ok(rule(Minor::of(census.oldest_api_server.unwrap_or(newest)), Minor::of(newest)).ask(census))
     });
-    judge(
-        MINIMUM_KUBELET_VERSION_SATISFIED,
-        census,
-        offence,
-        &format!("Every kubelet is at or above {floor}."),
-    )
+    answer.map_or_else(|unknown| unknown.condition(type_), |answer| answer.condition(type_))
 }
 
-/// An offence outranks doubt, and doubt outranks all being well.
-fn judge(type_: &str, census: &KubeletCensus, offence: Option<(&str, String)>, all_well: &str) -> Condition {
-    let mut condition = match (offence, doubt(census)) {
-        (Some((reason, message)), _) => Condition::new(type_, False, reason, message),
-        (None, Some(doubt)) => Unknown::new(reasons::KUBELET_VERSION_UNKNOWN, doubt).condition(type_),
-        (None, None) if census.counted() == 0 => {
-            Condition::new(type_, True, reasons::NO_NODES, "The guest has no counted nodes.")
-        }
-        (None, None) => Condition::new(type_, True, reasons::AS_EXPECTED, all_well),
+fn enforced(evidence: &Evidence, default: Enforcement) -> Result<Condition, Unknown> {
+    let condition = |reason: &str, message: &str| {
+        let status = if reason == reasons::AS_EXPECTED { True } else { False };
+        Ok(Condition::new(MINIMUM_KUBELET_VERSION_ENFORCED, status, reason, message))
     };
-    if census.excluded > 0 {
-        condition.message += &format!(" {} excluded.", count(census.excluded, "node"));
+    evidence.obstacle().map_or(Ok(()), Err)?;
+    let floor =
+        evidence.settings.floor.clone().map_err(|error| Unknown::new(reasons::INVALID_SETTING, error))?;
+    let action = evidence.settings.enforcement.clone().ok().flatten().unwrap_or(default);
+    let Some(floor) = floor else { return condition(reasons::NO_MINIMUM, NO_MINIMUM) };
+    if action == Enforcement::Off {
+        return condition(reasons::ENFORCEMENT_OFF, "Enforcement is Off, so a node of any version may join.");
     }
-    condition
+    match &evidence.trusted()?.enforcement {
+        Some(report) if (report.minimum, &*report.action) != (floor, action.name()) => {}
+        Some(report) if report.reason == reasons::WAITING_FOR_CENSUS => {
+            return Err(Unknown::waiting(&report.message));
+        }
+        Some(report) => return condition(&report.reason, &report.message),
+        None => {}
+    }
+    Err(Unknown::waiting("Waiting for the guest's admission policy to be checked."))
 }
 
 fn valid_configuration(evidence: &Evidence, satisfied: &Condition) -> Condition {
@@ -87,39 +118,10 @@ fn valid_configuration(evidence: &Evidence, satisfied: &Condition) -> Condition 
 
 #[cfg(test)]
 mod tests {
+    use plimsoll_api::Version;
+
     use super::*;
-    use crate::kubelet::{Bucket, Tally};
     use crate::mode::Pause;
-
-    fn census(versions: &[&str]) -> KubeletCensus {
-        versions
-            .iter()
-            .enumerate()
-            .map(|(n, text)| (format!("worker-{n}"), Bucket::of(text)))
-            .collect::<Tally>()
-            .census()
-    }
-
-    #[test]
-    fn the_census_decides_in_order_of_severity() {
-        for (versions, reason) in [
-            (&[][..], "NoNodes"),
-            (&["v1.30.0-rc.1", ""], "AsExpected"),
-            (&[""], "KubeletVersionUnknown"),
-            (&["v1.31.0", "fake"], "KubeletVersionUnknown"),
-            (&["v1.29.9", "fake"], "KubeletTooOld"),
-        ] {
-            assert_eq!(meets_floor(&census(versions), Version::new(1, 30, 0)).reason, reason, "{versions:?}");
-        }
-    }
-
-    #[test]
-    fn the_message_names_the_oldest_nodes_first() {
-        assert_eq!(
-            meets_floor(&census(&["v1.31.2", "v1.32.0", "v1.30.4"]), Version::new(1, 32, 0)).message,
-            "2 of 3 nodes run a kubelet below 1.32.0: worker-2 (1.30.4), worker-0 (1.31.2). Upgrade them or lower the minimum."
-        );
-    }
 
     #[test]
     fn each_obstacle_outranks_the_last() {
@@ -133,7 +135,7 @@ mod tests {
         };
         let mut after = |change: fn(&mut Evidence)| {
             change(&mut evidence);
-            let verdicts = all(Mode::Standalone, &evidence);
+            let verdicts = all(Mode::Standalone, &evidence, Enforcement::Deny);
             format!("{} {}", verdicts[1].reason, verdicts[0].status)
         };
         assert_eq!(

@@ -105,6 +105,23 @@ impl Client {
         self.write(Method::PATCH, path, manager, "application/merge-patch+json", patch).await
     }
 
+    /// Takes over any field that another manager holds.
+    pub async fn server_side_apply(
+        &self,
+        path: &str,
+        manager: &str,
+        object: &Value,
+    ) -> Result<Vec<u8>, Error> {
+        self.write(
+            Method::PATCH,
+            &path::with(path, "force", "true"),
+            manager,
+            "application/apply-patch+yaml",
+            object,
+        )
+        .await
+    }
+
     /// Deletes the object with this UID, and no later one of the same name. It may be gone already.
     pub async fn delete(&self, path: &str, uid: Option<&str>) -> Result<(), Error> {
         let options = serde_json::json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});

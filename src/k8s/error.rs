@@ -75,6 +75,11 @@ impl Error {
         self.code() == Some(StatusCode::FORBIDDEN)
     }
 
+    /// Whether the server's message, which a guest's error never shows, holds `text`.
+    pub fn mentions(&self, text: &str) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.message.contains(text))
+    }
+
     pub fn retry_after(&self) -> Option<Duration> {
         if let Self::Refused(refusal) = self { refusal.retry_after } else { None }
     }

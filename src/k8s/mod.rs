@@ -1,5 +1,6 @@
 //! Talking to API servers: one client, one list-and-watch loop, one way to write.
 
+pub mod apply;
 mod backoff;
 mod client;
 pub mod conditions;
@@ -16,6 +17,7 @@ mod selector;
 mod transport;
 mod watcher;
 pub mod write;
+pub mod yaml;
 
 pub use backoff::Backoff;
 pub use client::{Client, Peer};

@@ -79,6 +79,18 @@ impl Timing {
         poll: None,
         audit: None,
     };
+
+    /// For a guest's other watches. They can be long, because the Node feed notices a dead connection.
+    pub fn guest(grace: Duration) -> Self {
+        let watch = Duration::from_secs(fastrand::u64(300..600));
+        Self {
+            watch,
+            list: grace.max(Duration::from_secs(10)),
+            max_backoff: grace / 2,
+            poll: None,
+            audit: None,
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -201,10 +213,11 @@ impl<D: Decoder> Watcher<D> {
                             return Err(Error::Transport("the server closed the watch early"));
                         }
                         None => {
-                            if self.timing.audit.is_some() && !*had_events {
-                                self.check_storage().await?;
+                            let was_quiet = !*had_events;
+                            self.end_watch();
+                            if was_quiet {
+                                return self.prove_alive().await;
                             }
-                            return Ok(self.end_watch());
                         }
                     }
                 }
@@ -212,13 +225,19 @@ impl<D: Decoder> Watcher<D> {
         }
     }
 
-    fn end_watch(&mut self) -> Change<D::Item> {
+    async fn prove_alive(&self) -> Result<Change<D::Item>, Error> {
+        if self.timing.audit.is_some() {
+            self.check_storage().await?;
+        }
+        Ok(Change::Alive)
+    }
+
+    fn end_watch(&mut self) {
         self.backoff.reset();
         self.state = match self.audit_at.filter(|at| *at <= Instant::now()) {
             Some(at) => State::List { at, cached: false },
             None => State::Connect,
         };
-        Change::Alive
     }
 
     /// A server cut off from etcd goes on serving lists and quiet watches from its cache. A
@@ -275,11 +294,13 @@ impl<D: Decoder> Watcher<D> {
 }
 
 /// The change, which a bookmark lacks, and where to resume after it.
+type Decoded<T> = (Option<Change<T>>, String);
+
 fn decode_event<D: Decoder>(
     client: &Client,
     decoder: &mut D,
     line: &[u8],
-) -> Result<(Option<Change<D::Item>>, String), Error> {
+) -> Result<Decoded<D::Item>, Error> {
     #[derive(Deserialize)]
     struct Event<'a> {
         r#type: &'a str,

@@ -2,7 +2,12 @@
 
 pub mod floor;
 mod offenders;
+mod rules;
+mod skew;
 mod tally;
+pub mod upgrade_path;
 
 pub use offenders::{Offenders, doubt};
+pub use rules::Rule;
+pub use skew::{Minor, SkewPolicy};
 pub use tally::{Bucket, Tally};

@@ -55,6 +55,10 @@ impl Tally {
         true
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.nodes.keys().map(AsRef::as_ref)
+    }
+
     pub fn len(&self) -> usize {
         self.nodes.len()
     }

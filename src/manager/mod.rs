@@ -20,7 +20,7 @@ use crate::guest::{SecretChanges, Source};
 use crate::hcco::{Environment, Observer};
 use crate::hcp::{self, Fleet};
 use crate::k8s::{Backoff, Client, Index, Key, Lanes, path};
-use crate::mode::{self, Choice, Mode, Undetected};
+use crate::mode::{self, Choice, Enforcement, Mode, Undetected};
 use crate::telemetry::Readiness;
 
 /// What `manager` and `hcco` have in common.
@@ -29,6 +29,7 @@ pub struct Common {
     pub gates: FeatureGates,
     pub mode: Choice,
     pub grace: Duration,
+    pub default_enforcement: Enforcement,
     pub readiness: Readiness,
 }
 
@@ -72,6 +73,7 @@ impl Common {
             kubeconfigs: kubeconfigs(&lanes),
             lanes,
             grace: self.grace,
+            default_enforcement: self.default_enforcement,
             enabled,
             disabled,
         })

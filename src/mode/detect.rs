@@ -47,39 +47,47 @@ pub async fn detect(client: &Client, choice: Choice, gates: &FeatureGates) -> Re
         Err(error) if error.is_forbidden() && choice == Choice::Standalone => return Ok(Mode::Standalone),
         found => present(&name, found, gates)?,
     };
-    if definition.metadata.labels.unwrap_or_default().get(PART_OF).is_none_or(|value| value != PLIMSOLL) {
-        return match choice {
-            Choice::Standalone => Err(Undetected::Unfit(format!(
-                "the CRD {name} is not Plimsoll's, so standalone mode cannot work: use --mode hypershift. \
-                 Never apply Plimsoll's CRDs over HyperShift's"
-            ))),
-            _ => Ok(Mode::Hypershift),
+    if definition.metadata.labels.unwrap_or_default().get(PART_OF).is_some_and(|value| value == PLIMSOLL) {
+        let read = async |name: &str| {
+            present::<Value>(name, client.find(&path::member(DEFINITIONS, name)).await, gates)
         };
+        let control_planes = crds::name_of::<HostedControlPlane>();
+        let (hc, hcp) = tokio::try_join!(read(&name), read(&control_planes))?;
+        if is_slim(&hc) && is_slim(&hcp) {
+            return check_fields(&name, &hc, gates)
+                .and(check_fields(&control_planes, &hcp, gates))
+                .map(|()| Mode::Standalone);
+        }
     }
-    let control_planes = crds::name_of::<HostedControlPlane>();
-    tokio::try_join!(check_fields(client, &name, gates), check_fields(client, &control_planes, gates))?;
-    Ok(Mode::Standalone)
+    match choice {
+        Choice::Standalone => Err(Undetected::Unfit(format!(
+            "the CRD {name} is not Plimsoll's, so standalone mode cannot work: use --mode hypershift. \
+             Never apply Plimsoll's CRDs over HyperShift's"
+        ))),
+        _ => Ok(Mode::Hypershift),
+    }
 }
 
-async fn check_fields(client: &Client, name: &str, gates: &FeatureGates) -> Result<(), Undetected> {
-    let installed: Value = present(name, client.find(&path::member(DEFINITIONS, name)).await, gates)?;
-    let missing = crds::missing_fields(&installed, gates);
+/// Our label survives when HyperShift's CRDs are applied over ours. Only theirs require fields.
+fn is_slim(definition: &Value) -> bool {
+    definition.pointer("/spec/versions/0/schema/openAPIV3Schema/properties/spec/required").is_none()
+}
+
+fn check_fields(name: &str, installed: &Value, gates: &FeatureGates) -> Result<(), Undetected> {
+    let missing = crds::missing_fields(installed, gates).join(", ");
     if missing.is_empty() {
         return Ok(());
     }
-    Err(Undetected::Unfit(format!(
-        "the CRD {name} lacks {}: update it with `{}`",
-        missing.join(", "),
-        install_line(gates)
-    )))
+    let command = install_line(gates, "apply --server-side --force-conflicts");
+    Err(Undetected::Unfit(format!("the CRD {name} lacks {missing}: update it with `{command}`")))
 }
 
 fn present<T>(name: &str, found: Result<Option<T>, Error>, gates: &FeatureGates) -> Result<T, Undetected> {
-    found
-        .map_err(|error| Undetected::Unread(name.into(), error))?
-        .ok_or_else(|| Undetected::Missing(name.into(), install_line(gates)))
+    let found = found.map_err(|error| Undetected::Unread(name.into(), error))?;
+    // `create`, so that a line copied from an old log cannot replace HyperShift's CRDs.
+    found.ok_or_else(|| Undetected::Missing(name.into(), install_line(gates, "create")))
 }
 
-fn install_line(gates: &FeatureGates) -> String {
-    format!("plimsoll crds --feature-gates='{gates}' | kubectl apply --server-side --force-conflicts -f -")
+fn install_line(gates: &FeatureGates, verb: &str) -> String {
+    format!("plimsoll crds --feature-gates='{gates}' | kubectl {verb} -f -")
 }

@@ -15,7 +15,7 @@ use plimsoll_api::{
 
 pub use detect::{Choice, Undetected, detect};
 pub use pause::Pause;
-pub use settings::{GuestSettings, Settings, census_settings};
+pub use settings::{Enforcement, GuestSettings, Settings, census_settings};
 
 use crate::guest::SecretRef;
 use crate::k8s::Key;

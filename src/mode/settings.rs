@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use http::Uri;
 use plimsoll_api::Version;
 use plimsoll_api::annotations::{
-    CLUSTER_UID, EXCLUDE_NODES, KUBECONFIG_SECRET, LAST_PAUSE, MINIMUM_KUBELET_VERSION, SERVER,
+    CLUSTER_UID, ENFORCEMENT, EXCLUDE_NODES, KUBECONFIG_SECRET, LAST_PAUSE, MINIMUM_KUBELET_VERSION, SERVER,
+    SKEW_POLICY,
 };
 
 use crate::guest::kubeconfig::https_url;
 use crate::k8s::{Key, Selector};
-use crate::kubelet::floor;
+use crate::kubelet::{SkewPolicy, floor};
 use crate::text::{printable, quote};
 
 type Annotations = BTreeMap<String, String>;
@@ -21,6 +22,33 @@ const MAX_VALUE_BYTES: usize = 2048;
 pub struct Settings {
     pub floor: Result<Option<Version>, String>,
     pub guest: Result<GuestSettings, String>,
+    pub skew_policy: Result<Option<SkewPolicy>, String>,
+    pub enforcement: Result<Option<Enforcement>, String>,
+}
+
+/// What happens to a node that joins below the floor.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Enforcement {
+    Deny,
+    Warn,
+    Off,
+}
+
+impl Enforcement {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Deny => "Deny",
+            Self::Warn => "Warn",
+            Self::Off => "Off",
+        }
+    }
+
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let known = [Self::Deny, Self::Warn, Self::Off]
+            .into_iter()
+            .find(|action| action.name().eq_ignore_ascii_case(text));
+        known.ok_or("use Deny, Warn or Off".into())
+    }
 }
 
 /// How to reach the guest, and which of its nodes count.
@@ -40,12 +68,14 @@ impl Settings {
         Self {
             floor: floor.map_err(|error| format!("The minimum kubelet version {error}")),
             guest: GuestSettings::parse(annotations),
+            skew_policy: setting(annotations, SKEW_POLICY, str::parse),
+            enforcement: setting(annotations, ENFORCEMENT, Enforcement::parse),
         }
     }
 
     /// The first unusable setting, the floor aside.
     pub fn first_error(&self) -> Option<&String> {
-        self.guest.as_ref().err()
+        self.guest.as_ref().err().or(self.skew_policy.as_ref().err()).or(self.enforcement.as_ref().err())
     }
 }
 
@@ -119,6 +149,8 @@ mod tests {
             (KUBECONFIG_SECRET, "../x"),
             (SERVER, "http://x"),
             (EXCLUDE_NODES, "a b"),
+            (SKEW_POLICY, "-1"),
+            (ENFORCEMENT, "false"),
         ] {
             let error = parse(None, key, value).first_error().cloned().unwrap();
             assert!(error.contains(key) && error.contains(&format!("\"{value}\"")), "{error}");

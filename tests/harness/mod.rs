@@ -14,11 +14,14 @@ pub use daemon::Daemon;
 pub use plimsoll_testbed::objects::{self, HYPERSHIFT, condition};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
-pub use servers::{etcd, new_management, new_server, service_account_kubeconfig};
+pub use servers::{etcd, new_management, new_server, service_account_kubeconfig, shared_management, unique};
 pub use world::{Cluster, World};
 
 pub const GATE: &str = "--feature-gates=MinimumKubeletVersion=true";
 pub const SATISFIED: &str = "MinimumKubeletVersionSatisfied";
+pub const ENFORCED: &str = "MinimumKubeletVersionEnforced";
+pub const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
+pub const BINDINGS: &str = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
 pub const VALID: &str = "ValidConfiguration";
 
 #[track_caller]
@@ -98,7 +101,7 @@ pub fn run(command: &mut Command) -> Ran {
 /// kubectl, as an administrator of `server`.
 pub fn kubectl(server: &plimsoll_testbed::ApiServer) -> Command {
     let mut command = Command::new(etcd().programs().path("kubectl").unwrap());
-    let kubeconfig = server.kubeconfig_file(&servers::unique("kubectl")).unwrap();
+    let kubeconfig = server.kubeconfig_file(&unique("kubectl")).unwrap();
     command.arg("--cache-dir").arg(kubeconfig.with_extension("cache")).arg("--kubeconfig").arg(kubeconfig);
     command
 }

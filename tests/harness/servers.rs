@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use plimsoll_testbed::{ApiServer, Etcd, ServerOptions};
 
-use super::{Value, json, objects, plimsoll, read, repository, run, text};
+use super::{BINDINGS, POLICIES, Value, eventually, json, objects, plimsoll, read, repository, run, text};
 
 pub fn unique(prefix: &str) -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -98,7 +98,12 @@ impl Deref for Guest {
 impl Drop for Guest {
     fn drop(&mut self) {
         if self.is_borrowed && !std::thread::panicking() {
-            self.api().delete("/api/v1/nodes").unwrap();
+            for collection in ["/api/v1/nodes", POLICIES, BINDINGS] {
+                self.api().delete(collection).unwrap();
+            }
+            eventually("the policies to be unloaded", || {
+                self.api().post("/api/v1/nodes?dryRun=All", &objects::node("any", "v0.0.1"))
+            });
             IDLE_GUESTS.lock().unwrap().push(self.server.clone());
         }
     }

@@ -78,8 +78,24 @@ impl World {
         command
     }
 
-    /// A manager with the main gate on.
+    /// A manager that only reports, so that a test may add any node.
     pub fn manager(&self, flags: &[&str]) -> Daemon {
+        self.enforcing_manager(&[flags, &["--default-enforcement=Off"]].concat())
+    }
+
+    /// One of the operator's commands, in the test's namespace.
+    pub fn cli_command(&self, line: &str) -> Command {
+        let mut command = plimsoll();
+        command.args(line.split(' ')).args(["-n", &self.namespace]);
+        command.env("KUBECONFIG", self.management.kubeconfig_file(&unique("operator")).unwrap());
+        command
+    }
+
+    pub fn cli(&self, line: &str) -> Ran {
+        run(&mut self.cli_command(line))
+    }
+
+    pub fn enforcing_manager(&self, flags: &[&str]) -> Daemon {
         Daemon::start(self.manager_command().arg(GATE).args(flags))
     }
 
@@ -89,6 +105,7 @@ impl World {
         command.args([
             "hcco",
             GATE,
+            "--default-enforcement=Off",
             "--namespace",
             &cluster.control_plane_namespace(),
             "--hosted-control-plane",

@@ -9,6 +9,20 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.name }} has kubelets below its minimum: {{ $value }}."
           runbook: docs/alerts.md#plimsollkubeletbelowminimum
+      - alert: PlimsollKubeletSkewUnsupported
+        expr: max by (namespace, name) (plimsoll_hostedcluster_condition{type="KubeletVersionSkewSupported", status="False"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has kubelets that its API server does not support."
+          runbook: docs/alerts.md#plimsollkubeletskewunsupported
+      - alert: PlimsollKubeletsBlockUpgrade
+        expr: max by (namespace, name) (plimsoll_hostedcluster_condition{type="KubeletsAllowUpgrade", status="False"}) == 1
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has kubelets too old for the next minor."
+          runbook: docs/alerts.md#plimsollkubeletsblockupgrade
       - alert: PlimsollVerdictUnknown
         expr: |
           max by (namespace, name) (plimsoll_hostedcluster_condition{type=~"MinimumKubeletVersionSatisfied|KubeletVersionSkewSupported", status="Unknown"}) == 1

@@ -40,6 +40,7 @@ spec:
             {{- end }}
             - --mode={{ .Values.mode }}
             - --guest-grace-period={{ .Values.guestGracePeriod }}
+            - --default-enforcement={{ .Values.defaultEnforcement }}
             - --log-format={{ .Values.logFormat }}
             {{- with .Values.namespaces }}
             - --namespaces={{ join "," . }}

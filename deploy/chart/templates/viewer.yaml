@@ -1,0 +1,11 @@
+# For whoever runs `plimsoll status` and `plimsoll check`. Bind it yourself.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "plimsoll.metadata" (list . "-viewer" "" dict) }}
+rules:
+  - apiGroups: [hypershift.openshift.io]
+    resources: [hostedclusters, hostedcontrolplanes]
+    verbs: [get, list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]

@@ -1,0 +1,236 @@
+//! `plimsoll check`.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use plimsoll_api::Version;
+use plimsoll_api::census::KubeletCensus;
+use plimsoll_api::conditions::{Condition, ConditionStatus};
+use serde::Serialize;
+
+use super::fleet::{Cluster, Reader, ScopeArgs, SelectionArgs};
+use super::output::{self, FormatArgs};
+use super::roster::SourceArgs;
+use super::{daemon, unanswered};
+use crate::hostedcluster::Unknown;
+use crate::kubelet::{Minor, Rule, SkewPolicy, floor};
+use crate::text::count;
+
+const POLL: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct TargetArgs {
+    /// A floor to try, such as 1.32
+    #[arg(long, value_name = "VERSION", value_parser = floor::parse)]
+    minimum_kubelet_version: Option<Version>,
+    /// A Kubernetes version to try for the control plane, such as 1.35
+    #[arg(long, value_name = "VERSION", value_parser = floor::parse)]
+    control_plane_version: Option<Version>,
+}
+
+impl TargetArgs {
+    pub fn rules(&self, policy: SkewPolicy) -> Vec<(&'static str, Rule)> {
+        let minimum = self.minimum_kubelet_version.map(|floor| ("minimum", Rule::Minimum(floor)));
+        let control_plane = self
+            .control_plane_version
+            .map(|version| ("control-plane", Rule::control_plane(policy, Minor::of(version))));
+        minimum.into_iter().chain(control_plane).collect()
+    }
+}
+
+/// Say whether the kubelets allow a floor or a control-plane version
+///
+/// Exits 0 when it is safe, 1 when it is blocked, 3 when there is no telling, and 2 on bad usage or input.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  plimsoll check -A --control-plane-version 1.35\n  \
+                        kubectl get nodes | plimsoll check --nodes - --minimum-kubelet-version 1.32")]
+pub struct Args {
+    /// The HostedCluster [default: all in the namespace]
+    #[arg(value_parser = daemon::object_name)]
+    name: Option<String>,
+    #[command(flatten)]
+    target: TargetArgs,
+    /// Show progress until it is safe
+    #[arg(long, conflicts_with = "nodes")]
+    wait: bool,
+    /// With --wait: give up after this long, with the exit code of the last answer
+    #[arg(long, requires = "wait", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    scope: ScopeArgs,
+    #[command(flatten)]
+    selection: SelectionArgs,
+    #[command(flatten)]
+    format: FormatArgs,
+}
+
+/// The worse is the greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Safe,
+    Unknown,
+    Blocked,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    verdict: Verdict,
+    /// Why there are no clusters, or where the nodes came from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+    clusters: Vec<ClusterOutcome>,
+}
+
+#[derive(Serialize)]
+struct ClusterOutcome {
+    cluster: String,
+    verdict: Verdict,
+    /// Counted or not.
+    nodes: Option<u32>,
+    checks: Vec<Condition>,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    ensure!(
+        !args.target.rules(SkewPolicy::default()).is_empty(),
+        "give --minimum-kubelet-version, --control-plane-version or both"
+    );
+    let reader = match args.source.is_direct() {
+        true => {
+            ensure!(
+                !args.selection.all_namespaces && args.selection.selector.is_none(),
+                "-A and -l choose HostedClusters, so they cannot go with --nodes or --guest-kubeconfig"
+            );
+            None
+        }
+        false => {
+            ensure!(
+                args.source.exclude_nodes.is_none(),
+                "--exclude-nodes needs --nodes or --guest-kubeconfig: a HostedCluster has its own annotation"
+            );
+            Some(args.scope.reader(args.name.as_deref(), &args.selection).await?)
+        }
+    };
+    let (started, mut shown) = (Instant::now(), String::new());
+    loop {
+        let outcome = match args.ask(reader.as_ref()).await {
+            Err(error) if unanswered(&error) => Outcome::of(Vec::new(), Some(format!("{error:#}"))),
+            outcome => outcome?,
+        };
+        if !args.wait
+            || outcome.verdict == Verdict::Safe
+            || args.timeout.is_some_and(|timeout| started.elapsed() >= timeout)
+        {
+            output::print(&args.format.render(&outcome, |_| outcome.for_people())?)?;
+            return Ok(ExitCode::from(outcome.verdict.traits().2));
+        }
+        if std::mem::replace(&mut shown, outcome.progress()) != shown {
+            output::note(&format!("[{}s] {shown}", started.elapsed().as_secs()));
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+impl Args {
+    async fn ask(&self, reader: Option<&Reader>) -> Result<Outcome> {
+        let Some(reader) = reader else {
+            let roster = self.source.read(None, &self.scope).await?;
+            return Ok(Outcome::of(
+                vec![self.judge(roster.source.clone(), Ok(&roster.census()), roster.policy)],
+                Some(roster.provenance()),
+            ));
+        };
+        let clusters = reader.read().await?;
+        let judge = |Cluster { key, evidence, .. }: &Cluster| {
+            self.judge(
+                key.to_string(),
+                evidence.trusted(),
+                self.source.skew_policy.unwrap_or(evidence.skew_policy()),
+            )
+        };
+        Ok(Outcome::of(
+            clusters.iter().map(judge).collect(),
+            clusters.is_empty().then(|| reader.nothing_found()),
+        ))
+    }
+
+    fn judge(
+        &self,
+        cluster: String,
+        census: Result<&KubeletCensus, Unknown>,
+        policy: SkewPolicy,
+    ) -> ClusterOutcome {
+        let check = |(name, rule): (&str, Rule)| {
+            census
+                .as_ref()
+                .map_or_else(|unknown| unknown.condition(name), |census| rule.ask(census).condition(name))
+        };
+        let checks: Vec<Condition> = self.target.rules(policy).into_iter().map(check).collect();
+        let verdicts = checks.iter().map(|check| match check.status {
+            ConditionStatus::True => Verdict::Safe,
+            ConditionStatus::False => Verdict::Blocked,
+            ConditionStatus::Unknown => Verdict::Unknown,
+        });
+        let nodes = census.ok().map(|census| census.counted().saturating_add(census.excluded));
+        ClusterOutcome { cluster, verdict: verdicts.max().unwrap_or(Verdict::Unknown), nodes, checks }
+    }
+}
+
+impl Verdict {
+    /// Its word, colour and exit code.
+    fn traits(self) -> (&'static str, ConditionStatus, u8) {
+        match self {
+            Self::Safe => ("safe", ConditionStatus::True, 0),
+            Self::Blocked => ("blocked", ConditionStatus::False, 1),
+            Self::Unknown => ("cannot tell", ConditionStatus::Unknown, super::CANNOT_TELL),
+        }
+    }
+
+    fn painted(self) -> String {
+        output::paint(self.traits().0, self.traits().1)
+    }
+}
+
+impl Outcome {
+    /// No clusters at all is no evidence of safety.
+    fn of(mut clusters: Vec<ClusterOutcome>, message: Option<String>) -> Self {
+        clusters.sort_by_key(|cluster| std::cmp::Reverse(cluster.verdict));
+        Self { verdict: clusters.first().map_or(Verdict::Unknown, |worst| worst.verdict), message, clusters }
+    }
+
+    fn for_people(&self) -> String {
+        let mut lines = Vec::from_iter(self.message.as_deref().map(output::safe));
+        for cluster in &self.clusters {
+            let nodes = cluster.nodes.map(|nodes| format!(" ({})", count(nodes, "node"))).unwrap_or_default();
+            lines.push(format!("{}{nodes}: {}", output::safe(&cluster.cluster), cluster.verdict.painted()));
+            lines.extend(cluster.checks.iter().map(|check| format!("  {}", output::safe(&check.message))));
+        }
+        lines.dedup();
+        match self.clusters.len() {
+            0 => lines.push(self.verdict.painted()),
+            1 => {}
+            _ => lines.push(format!("\n{}: {}", self.verdict.painted(), self.tally())),
+        }
+        lines.join("\n") + "\n"
+    }
+
+    fn tally(&self) -> String {
+        let safe = self.clusters.iter().filter(|cluster| cluster.verdict == Verdict::Safe).count();
+        format!("{safe} of {} safe.", count(self.clusters.len(), "cluster"))
+    }
+
+    fn progress(&self) -> String {
+        let Some(worst) = self.clusters.first() else { return self.message.clone().unwrap_or_default() };
+        let obstacle = worst.checks.iter().find(|check| check.status != ConditionStatus::True);
+        format!(
+            "{} Waiting for {}: {}",
+            self.tally(),
+            worst.cluster,
+            obstacle.map_or("", |check| &check.message)
+        )
+    }
+}

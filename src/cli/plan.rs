@@ -1,0 +1,167 @@
+//! `plimsoll plan`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use plimsoll_api::Version;
+use serde::Serialize;
+
+use super::daemon;
+use super::fleet::ScopeArgs;
+use super::output::{self, FormatArgs};
+use super::roster::{NodeSummary, SourceArgs};
+use crate::guest::SlimNode;
+use crate::kubelet::upgrade_path::{self, Hop};
+use crate::kubelet::{Bucket, Minor, doubt, floor};
+use crate::text::{count, some_of};
+
+const MAX_HOPS: i64 = 50;
+
+/// Lay out an upgrade, one minor at a time, with the pools that must move before each hop
+///
+/// Exits 3 if some node's version is unknown, because the plan may then be incomplete.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  plimsoll plan prod -n clusters --to 1.36\n  plimsoll plan --nodes nodes.json --from 1.33 --to 1.36"
+)]
+pub struct Args {
+    /// The HostedCluster. Its kubeconfig Secret is read
+    #[arg(value_parser = daemon::object_name)]
+    name: Option<String>,
+    /// The Kubernetes version to reach
+    #[arg(long, value_name = "VERSION", value_parser = floor::parse)]
+    to: Version,
+    /// The control plane's version today [default: the API server's; for a file, the newest kubelet's]
+    #[arg(long, value_name = "VERSION", value_parser = floor::parse)]
+    from: Option<Version>,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    scope: ScopeArgs,
+    #[command(flatten)]
+    format: FormatArgs,
+}
+
+#[derive(Serialize)]
+struct Plan<'a> {
+    nodes: usize,
+    excluded: u32,
+    from: Minor,
+    to: Minor,
+    hops: Vec<PlannedHop<'a>>,
+    /// Why the plan may be incomplete.
+    doubt: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PlannedHop<'a> {
+    from: Minor,
+    to: Minor,
+    oldest_supported_kubelet: Minor,
+    /// To be upgraded to `from` before the hop.
+    pools: Vec<Pool<'a>>,
+}
+
+#[derive(Default, Serialize)]
+struct Pool<'a> {
+    name: Option<&'a str>,
+    versions: BTreeSet<Minor>,
+    nodes: Vec<&'a str>,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let roster = args.source.read(args.name.as_deref(), &args.scope).await?;
+    output::note(&roster.provenance());
+    let from = args.from.map(Minor::of).or_else(|| roster.control_plane("--from"));
+    let (from, to) =
+        (from.context("the control plane's version is unknown: give --from")?, Minor::of(args.to));
+    ensure!(to >= from, "the control plane is at {from}, which is past {to}");
+    ensure!(
+        to.ahead_of(from).is_some_and(|hops| hops <= MAX_HOPS),
+        "{to} is more than {MAX_HOPS} minors from {from}"
+    );
+
+    let known = |node| {
+        if let Bucket::Version(version) = roster.bucket(node) {
+            Some((node, Minor::of(version)))
+        } else {
+            None
+        }
+    };
+    let (nodes, minors): (Vec<&SlimNode>, Vec<Minor>) = roster.nodes.iter().filter_map(known).unzip();
+    let hops = upgrade_path::hops(roster.policy, from, to, minors);
+    ensure!(
+        hops.iter().all(|hop| hop.needs <= hop.from),
+        "with a skew policy of 0, no order of upgrades is supported"
+    );
+
+    let census = roster.census();
+    let too_new = census.newest.map(Minor::of).filter(|newest| *newest > from);
+    if let Some(newest) = too_new {
+        output::note(&format!(
+            "Some kubelets run {newest}, which is unsupported until the control plane reaches it."
+        ));
+    }
+    let hops = hops.iter().map(|hop| PlannedHop::of(hop, &nodes)).collect();
+    let plan =
+        Plan { nodes: roster.nodes.len(), excluded: census.excluded, from, to, hops, doubt: doubt(&census) };
+    output::print(&args.format.render(&plan, |_| plan.for_people())?)?;
+    Ok(ExitCode::from(if plan.doubt.is_some() { super::CANNOT_TELL } else { 0 }))
+}
+
+impl<'a> PlannedHop<'a> {
+    fn of(hop: &Hop, nodes: &[&'a SlimNode]) -> Self {
+        let mut pools: BTreeMap<Option<&str>, Pool> = BTreeMap::new();
+        for (position, minor) in &hop.movers {
+            let node = NodeSummary::of(nodes[*position]);
+            let pool = pools.entry(node.pool).or_insert_with(|| Pool { name: node.pool, ..Pool::default() });
+            pool.versions.insert(*minor);
+            pool.nodes.push(node.name);
+        }
+        Self {
+            from: hop.from,
+            to: hop.to,
+            oldest_supported_kubelet: hop.needs,
+            pools: pools.into_values().collect(),
+        }
+    }
+}
+
+impl Plan<'_> {
+    fn for_people(&self) -> String {
+        let mut steps = Vec::new();
+        for hop in &self.hops {
+            if !hop.pools.is_empty() {
+                let pools: String = hop
+                    .pools
+                    .iter()
+                    .map(|pool| format!("\n     {}", output::safe(&pool.describe())))
+                    .collect();
+                steps.push(format!(
+                    "Upgrade to {}, because {} needs kubelets of {} or newer:{pools}",
+                    hop.from, hop.to, hop.oldest_supported_kubelet
+                ));
+            }
+            steps.push(format!("Upgrade the control plane from {} to {}.", hop.from, hop.to));
+        }
+        let mut lines: Vec<String> =
+            steps.iter().enumerate().map(|(index, step)| format!("{}. {step}", index + 1)).collect();
+        lines.extend(steps.is_empty().then(|| format!("The control plane is at {} already.", self.to)));
+        lines.extend((self.excluded > 0).then(|| format!("{} excluded.", count(self.excluded, "node"))));
+        lines.extend(
+            self.doubt.as_ref().map(|doubt| format!("This plan may be incomplete. {}", output::safe(doubt))),
+        );
+        lines.join("\n") + "\n"
+    }
+}
+
+impl Pool<'_> {
+    fn describe(&self) -> String {
+        let versions = self.versions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let names = some_of(self.nodes.iter().map(ToString::to_string), self.nodes.len());
+        let pool = self.name.map_or("in no pool".into(), |name| format!("pool {name}"));
+        format!("{pool}: {} on {versions} ({names})", count(self.nodes.len(), "node"))
+    }
+}

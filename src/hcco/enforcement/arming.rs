@@ -1,0 +1,85 @@
+//! Which floor the guest's policy should hold. No I/O.
+
+use plimsoll_api::Version;
+use plimsoll_api::census::{EnforcementReport, KubeletCensus};
+use plimsoll_api::conditions::reasons;
+
+use crate::kubelet::Rule;
+use crate::mode::Enforcement;
+
+#[derive(Debug, PartialEq)]
+pub struct Arming {
+    pub armed: Option<Version>,
+    /// Why that is not the floor that was asked for: a reason and a message.
+    pub held_back: Option<(&'static str, String)>,
+}
+
+pub fn decide(
+    floor: Version,
+    action: Enforcement,
+    census: &KubeletCensus,
+    last: Option<&EnforcementReport>,
+) -> Arming {
+    // Old nodes may have joined under a mere warning, so Deny must earn its floor anew.
+    let last_armed = last
+        .filter(|last| action == Enforcement::Warn || last.action == action.name())
+        .and_then(|last| last.armed);
+    let (reason, obstacle) = match (
+        census.oldest_api_server.or(census.api_server),
+        Rule::Minimum(floor).ask(census).reason,
+    ) {
+        _ if last_armed >= Some(floor) => return Arming { armed: Some(floor), held_back: None },
+        (None, _) => (reasons::WAITING_FOR_CENSUS, "The API server's version is not known yet.".to_owned()),
+        (Some(api_server), _) if floor > api_server => (
+            reasons::ABOVE_API_SERVER,
+            format!(
+                "The minimum {floor} is above the API server's {api_server}. Upgrade the control plane or lower it."
+            ),
+        ),
+        (_, reasons::AS_EXPECTED) => return Arming { armed: Some(floor), held_back: None },
+        _ => (
+            reasons::WAITING_FOR_NODES,
+            format!("The minimum {floor} arms once there are counted nodes and all are known to meet it."),
+        ),
+    };
+    let meanwhile = last_armed.map_or("no floor is armed".into(), |armed| format!("{armed} stays armed"));
+    Arming { armed: last_armed, held_back: Some((reason, format!("{obstacle} Until then, {meanwhile}."))) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kubelet::{Bucket, Tally};
+
+    fn arm(floor: u32, kubelets: &[&str], last: Option<(u32, &str)>) -> (Option<u32>, Option<&'static str>) {
+        let mut census = kubelets.iter().map(|text| (*text, Bucket::of(text))).collect::<Tally>().census();
+        census.api_server = Some(Version::new(1, 34, 3));
+        let last = last.map(|(minor, action)| {
+            let mut report = EnforcementReport::default();
+            (report.armed, report.action) = (Some(Version::new(1, minor, 0)), action.into());
+            report
+        });
+        let arming = decide(Version::new(1, floor, 0), Enforcement::Deny, &census, last.as_ref());
+        (arming.armed.map(|armed| armed.minor), arming.held_back.map(|(reason, _)| reason))
+    }
+
+    #[test]
+    fn a_floor_arms_only_when_every_node_is_known_to_meet_it() {
+        assert_eq!(arm(32, &["v1.32.0"], None), (Some(32), None));
+        for kubelets in [&[][..], &["v1.31.0", "v1.33.0"], &["fake", "v1.33.0"], &[""]] {
+            assert_eq!(
+                arm(32, kubelets, Some((30, "Deny"))),
+                (Some(30), Some("WaitingForNodes")),
+                "{kubelets:?}"
+            );
+        }
+        assert_eq!(arm(35, &["v1.35.0"], None), (None, Some("AboveAPIServer")));
+        assert_eq!(arm(32, &["v1.31.0"], Some((32, "Warn"))), (None, Some("WaitingForNodes")));
+    }
+
+    #[test]
+    fn an_armed_floor_survives_a_rollback_and_lowers_at_once() {
+        assert_eq!(arm(32, &["v1.20.0"], Some((32, "Deny"))), (Some(32), None));
+        assert_eq!(arm(30, &["v1.20.0"], Some((32, "Deny"))), (Some(30), None));
+    }
+}
