@@ -89,13 +89,19 @@ tests:
   - name: absent
     interval: 1m
     input_series:
-      - {series: plimsoll_build_info, values: 1x10 stale}
+      - {series: 'plimsoll_shards_owned{scope="all", pod="a"}', values: 8x10 stale}
+      - {series: 'plimsoll_shards_owned{scope="all", pod="b"}', values: 8x10 stale _x9 8x10}
     alert_rule_test:
       - {alertname: PlimsollAbsent, eval_time: 12m}
       - alertname: PlimsollAbsent
         eval_time: 17m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations:
-              summary: No Plimsoll manager is at work, so the conditions on HostedClusters may be stale.
+            exp_annotations: &absent
+              summary: No Plimsoll manager serves some or all clusters, so the conditions on HostedClusters may be stale.
               runbook: docs/alerts.md#plimsollabsent
+      - alertname: PlimsollAbsent
+        eval_time: 29m
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: all}
+            exp_annotations: *absent

@@ -1,4 +1,23 @@
 ---
+# Source: plimsoll/templates/poddisruptionbudget.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: plimsoll
+  namespace: "plimsoll-system"
+  labels:
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: plimsoll
+      app.kubernetes.io/instance: "plimsoll"
+
+---
 # Source: plimsoll/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -116,6 +135,40 @@ subjects:
     namespace: "plimsoll-system"
 
 ---
+# Source: plimsoll/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: plimsoll-leases
+  namespace: "plimsoll-system"
+  labels:
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch, create, patch, delete]
+---
+# Source: plimsoll/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: plimsoll-leases
+  namespace: "plimsoll-system"
+  labels:
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: plimsoll-leases
+subjects:
+  - kind: ServiceAccount
+    name: plimsoll
+    namespace: "plimsoll-system"
+---
 # Source: plimsoll/templates/monitoring.yaml
 apiVersion: v1
 kind: Service
@@ -149,7 +202,7 @@ metadata:
     app.kubernetes.io/name: plimsoll
     app.kubernetes.io/version: 0.1.0
 spec:
-  replicas: 1
+  replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: plimsoll
@@ -168,6 +221,14 @@ spec:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: plimsoll
+              app.kubernetes.io/instance: "plimsoll"
       containers:
         - name: manager
           image: "plimsoll:0.1.0"
@@ -179,6 +240,10 @@ spec:
             - --guest-grace-period=60s
             - --default-enforcement=Deny
             - --log-format=json
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
           ports:
             - name: metrics
               containerPort: 8080

@@ -11,6 +11,7 @@ mod k8s;
 mod kubelet;
 mod manager;
 mod mode;
+mod shard;
 mod telemetry;
 mod text;
 

@@ -4,6 +4,7 @@
 mod harness;
 
 mod census;
+mod chaos;
 mod chart;
 mod command_line;
 mod control_planes;
@@ -17,5 +18,6 @@ mod operator_cli;
 mod pausing;
 mod providers;
 mod real_kubelets;
+mod replicas;
 mod skew;
 mod startup;

@@ -10,13 +10,12 @@ fn the_manager_names_what_is_missing_and_starts_once_it_is_there() {
     std::fs::write(&world.kubeconfig, world.management.kubeconfig("limited", "nobody").unwrap().to_string())
         .unwrap();
     let grant = |resources: &[&str]| {
-        let rules = json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}]);
-        let rbac = |kind| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": "limited"}});
-        let (mut role, mut binding) = (rbac("ClusterRole"), rbac("ClusterRoleBinding"));
-        role["rules"] = rules;
-        binding["roleRef"] = json!({"kind": "ClusterRole", "name": "limited"});
-        binding["subjects"] = json!([{"kind": "User", "name": "limited"}]);
-        [role, binding].iter().for_each(|object| _ = world.api().apply(object).unwrap());
+        grant(
+            world.api(),
+            "limited",
+            "limited",
+            json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}]),
+        );
     };
     let install = |flag| {
         let definitions = objects::from_yaml(&run(plimsoll().args(["crds", flag])).stdout()).unwrap();

@@ -8,7 +8,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-replicas: 1
+# They share the guests. More than one also gets a disruption budget.
+replicas: 2
 
 featureGates:
   MinimumKubeletVersion: true

@@ -1,18 +1,19 @@
 //! What the long-running commands share: logs, endpoints and signals.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 
 use super::connection::ConnectionArgs;
 use super::gates::GateArgs;
 use crate::k8s::Key;
 use crate::manager::Common;
 use crate::mode::{Choice, Enforcement};
+use crate::shard::Identity;
 use crate::telemetry::{self, Readiness, logs};
 
 #[derive(clap::Args)]
@@ -46,6 +47,12 @@ pub struct ControllerArgs {
     /// For clusters without the plimsoll.dev/enforcement annotation: Deny, Warn or Off
     #[arg(long, default_value = "Deny", value_name = "ACTION", value_parser = Enforcement::parse)]
     default_enforcement: Enforcement,
+    /// How long after its last renewal a replica's work passes to another
+    #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = period)]
+    lease_duration: Duration,
+    /// This replica's name in Leases. It must be unique, and a restart under it resumes at once [default: random]
+    #[arg(long, env = "POD_NAME", value_name = "NAME", value_parser = object_name)]
+    replica_name: Option<String>,
     /// Where to serve /metrics, /healthz and /readyz. 0 serves nothing
     #[arg(long, default_value = ":8080", value_name = "[HOST]:PORT")]
     metrics_bind_address: String,
@@ -55,7 +62,7 @@ pub struct ControllerArgs {
 
 impl ControllerArgs {
     /// Starts the logs and endpoints. Also returns the process's own namespace.
-    pub async fn start(&self) -> anyhow::Result<(Common, String)> {
+    pub async fn start(&self, stop: watch::Receiver<bool>) -> anyhow::Result<(Common, String)> {
         let gates = self.gates.resolve()?;
         let connection = self.connection.connect().await?;
         self.logs.init();
@@ -67,7 +74,13 @@ impl ControllerArgs {
             tracing::info!(address = %listener.local_addr()?, "serving /metrics, /healthz and /readyz");
             tokio::spawn(telemetry::serve(listener, readiness.clone()));
         }
+        let name =
+            self.replica_name.clone().unwrap_or_else(|| format!("plimsoll-{:016x}", fastrand::u64(..)));
+        let identity =
+            Identity { client: connection.client.clone(), name, lease_duration: self.lease_duration };
         let common = Common {
+            identity,
+            stop,
             management: connection.client,
             gates,
             mode: self.mode,
@@ -108,14 +121,20 @@ pub fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
     })
 }
 
-/// Runs `work` until it fails or is asked to stop. Nothing needs flushing: all state is in the API.
-pub async fn until_stopped(work: impl Future<Output = anyhow::Result<Infallible>>) -> anyhow::Result<()> {
+/// Runs `work`, and on a signal tells it to stop. It gets a moment to hand back its Leases, and
+/// nothing else needs flushing: all state is in the API.
+pub async fn until_stopped(
+    work: impl AsyncFnOnce(watch::Receiver<bool>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let (stop, stopping) = watch::channel(false);
+    let mut work = Box::pin(work(stopping));
     tokio::select! {
         biased;
         () = stop_requested()? => tracing::info!("stopping"),
-        outcome = Box::pin(work) => match outcome? {},
+        outcome = &mut work => return outcome,
     }
-    Ok(())
+    stop.send_replace(true);
+    tokio::time::timeout(Duration::from_secs(5), work).await.unwrap_or(Ok(()))
 }
 
 pub fn period(text: &str) -> Result<Duration, String> {

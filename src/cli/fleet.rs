@@ -5,6 +5,8 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 use chrono::Utc;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use plimsoll_api::conditions::{self, ConditionStatus, KUBELET_VERSION_SKEW_SUPPORTED, reasons};
 use plimsoll_api::{HostedCluster, HostedControlPlane};
@@ -16,6 +18,7 @@ use crate::hostedcluster::{Evidence, Unknown};
 use crate::k8s::decode::Objects;
 use crate::k8s::{Client, Error, Key, Observed, Watcher, path};
 use crate::mode::{Mode, control_plane_of};
+use crate::shard::liveness;
 
 #[derive(clap::Args)]
 pub struct ScopeArgs {
@@ -24,6 +27,9 @@ pub struct ScopeArgs {
     /// The HostedClusters' namespace [default: the context's]
     #[arg(short, long, value_parser = daemon::namespace)]
     namespace: Option<String>,
+    /// Where the manager keeps its Leases [default: look in all namespaces]
+    #[arg(long, value_name = "NAMESPACE", value_parser = daemon::namespace)]
+    lease_namespace: Option<String>,
 }
 
 #[derive(clap::Args, Default)]
@@ -42,6 +48,8 @@ pub struct Cluster {
     pub control_plane: Option<ControlPlane>,
     /// Judged here and now, against the current settings.
     pub evidence: Evidence,
+    /// No live manager serves it, so nothing stored can be believed.
+    pub is_stale: bool,
 }
 
 pub struct Reader {
@@ -49,6 +57,7 @@ pub struct Reader {
     /// Empty for all.
     namespace: String,
     path: String,
+    leases_path: String,
     name: Option<String>,
 }
 
@@ -66,12 +75,33 @@ impl ScopeArgs {
             (None, Some(selector)) => path::with(&all, "labelSelector", selector),
             (None, None) => all,
         };
-        Ok(Reader { client, namespace, path, name: name.map(Into::into) })
+        let leases_path = liveness::leases_path(self.lease_namespace.as_deref().unwrap_or_default(), "shard");
+        Ok(Reader { client, namespace, path, leases_path, name: name.map(Into::into) })
     }
 }
 
 impl Reader {
     pub async fn read(&self) -> Result<Vec<Cluster>> {
+        let mut clusters = self.read_settings().await?;
+        let leases =
+            Watcher::list_once(&self.client, self.leases_path.clone(), Objects::<Lease>::default()).await;
+        let (leases, now) = (
+            leases.context("cannot list the manager's Leases (--lease-namespace narrows the search)")?,
+            Timestamp::now(),
+        );
+        for cluster in &mut clusters {
+            cluster.is_stale = !leases.iter().any(|lease| liveness::shows_manager(lease, &cluster.key, now));
+            if cluster.is_stale {
+                let message = "No live manager holds this cluster's Lease, so what is stored may be stale. Check that \
+                               Plimsoll is running, and that this machine's clock is right.";
+                cluster.evidence.census = Err(Unknown::waiting(message));
+            }
+        }
+        Ok(clusters)
+    }
+
+    /// Without asking whether a manager is alive, for commands that read the guest themselves.
+    pub async fn read_settings(&self) -> Result<Vec<Cluster>> {
         let clusters =
             Watcher::list_once(&self.client, self.path.clone(), Objects::<HostedCluster>::default()).await;
         let clusters = clusters.context("cannot list HostedClusters")?;
@@ -139,5 +169,5 @@ fn judge(hc: &Observed<HostedCluster>, neighbours: &[ControlPlane]) -> Cluster {
         Some(_) => {}
     }
     let control_plane = if let Placement::Found(hcp) = placement { Some(hcp) } else { None };
-    Cluster { key: Key::of(&hc.metadata), mode, control_plane, evidence }
+    Cluster { key: Key::of(&hc.metadata), mode, control_plane, evidence, is_stale: true }
 }

@@ -27,8 +27,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    daemon::until_stopped(async {
-        let (common, _) = args.controller.start().await?;
+    daemon::until_stopped(async |stop| {
+        let (common, _) = args.controller.start(stop).await?;
         manager::run_guest(
             &common,
             Key::new(args.namespace, args.hosted_control_plane),

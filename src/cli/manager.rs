@@ -15,6 +15,9 @@ pub struct Args {
     /// Serve only the HostedClusters in these namespaces [default: all]
     #[arg(long, value_delimiter = ',', value_name = "A,B", value_parser = daemon::namespace)]
     namespaces: Vec<String>,
+    /// Where replicas keep their Leases [default: the pod's namespace, or the context's]
+    #[arg(long, value_name = "NAMESPACE", value_parser = daemon::namespace)]
+    lease_namespace: Option<String>,
     /// Connect to no guest: each has a `plimsoll hcco` of its own
     #[arg(long)]
     external_hcco: bool,
@@ -25,9 +28,10 @@ pub struct Args {
 pub async fn run(mut args: Args) -> anyhow::Result<()> {
     args.namespaces.sort();
     args.namespaces.dedup();
-    daemon::until_stopped(async {
-        let (common, _) = args.controller.start().await?;
+    daemon::until_stopped(async |stop| {
+        let (common, own_namespace) = args.controller.start(stop).await?;
         let options = FleetOptions {
+            lease_namespace: args.lease_namespace.unwrap_or(own_namespace),
             namespaces: args.namespaces,
             external_hcco: args.external_hcco,
             allow: args.allow,

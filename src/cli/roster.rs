@@ -73,7 +73,7 @@ impl SourceArgs {
                 let reader = scope.reader(Some(name), &SelectionArgs::default()).await?;
                 through_cluster(
                     &reader.client,
-                    reader.read().await?.first().context("the HostedCluster is gone")?,
+                    reader.read_settings().await?.first().context("the HostedCluster is gone")?,
                 )
                 .await?
             }

@@ -43,6 +43,7 @@ pub struct Args {
 struct Row {
     namespace: String,
     name: String,
+    stale: bool,
     nodes: Option<u32>,
     excluded: Option<u32>,
     oldest: Option<Version>,
@@ -97,6 +98,7 @@ impl Row {
         Self {
             namespace: cluster.key.namespace.clone(),
             name: cluster.key.name.clone(),
+            stale: cluster.is_stale,
             nodes: census.map(|census| census.counted()),
             excluded: census.map(|census| census.excluded),
             oldest: evidence.oldest,
@@ -115,6 +117,7 @@ impl Row {
     fn worst(&self) -> (&Condition, &str, u8) {
         let is = |condition: &Condition, status| condition.status == status;
         match (&self.satisfied, &self.skew_supported, &self.allow_upgrade) {
+            (_, skew, _) if self.stale => (skew, "Stale", 2),
             (floor, ..) if floor.reason == reasons::KUBELET_TOO_OLD => (floor, "BelowMinimum", 0),
             (floor, ..) if is(floor, ConditionStatus::False) => (floor, &floor.reason, 0),
             (_, skew, _) if is(skew, ConditionStatus::False) => (skew, "SkewUnsupported", 1),

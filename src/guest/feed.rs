@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Reachability;
 use super::api_servers::{ApiServers, ask_version};
 use super::node::{NodeDecoder, NodeRecord};
-use crate::k8s::{Change, Client, Error, MAX_ITEMS, Selector, Timing, Watcher, path};
+use crate::k8s::{Change, Client, Error, MAX_ITEMS, Selector, Timing, Turnstile, Watcher, path};
 use crate::kubelet::Tally;
 
 /// How often the watch's result is checked against a consistent list.
@@ -88,16 +88,17 @@ impl<'a> Feed<'a> {
         self.view.subscribe()
     }
 
-    pub async fn run(&self) -> Infallible {
+    /// `lists` is shared by all guests.
+    pub async fn run(&self, lists: &Turnstile) -> Infallible {
         tokio::select! {
             biased;
-            never = self.follow_nodes() => never,
+            never = self.follow_nodes(lists) => never,
             never = self.follow_version() => never,
             never = self.watch_the_clock() => never,
         }
     }
 
-    async fn follow_nodes(&self) -> Infallible {
+    async fn follow_nodes(&self, lists: &Turnstile) -> Infallible {
         let grace = self.reachability.grace();
         // A watch that ends on time proves a quiet guest alive, three times in each grace period.
         let timing = Timing {
@@ -112,7 +113,8 @@ impl<'a> Feed<'a> {
             path::collection::<Node>(""),
             NodeDecoder::new(self.exclude.clone(), false),
             timing,
-        );
+        )
+        .behind(lists);
         loop {
             let change = match watcher.next().await {
                 Change::Applied(_) if self.view.borrow().tally.len() > MAX_ITEMS => {

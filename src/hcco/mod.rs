@@ -18,11 +18,11 @@ use std::time::Duration;
 pub use context::Context;
 use futures::future::LocalBoxFuture;
 pub use observer::Observer;
-pub use publisher::Standing;
+pub use publisher::{STANDING_ANNOTATION, Standing};
 pub use report::has_leftovers;
 
 use crate::guest::Source;
-use crate::k8s::{Client, Error, Key};
+use crate::k8s::{Client, Error, Key, Lanes, Turnstile};
 use crate::mode::{Enforcement, Mode, Settings};
 
 /// One feature's work in a guest.
@@ -56,7 +56,9 @@ pub trait GuestController {
 /// What all guests of a process share.
 pub struct Environment {
     pub mode: Mode,
-    pub lanes: crate::k8s::Lanes,
+    pub lanes: Lanes,
+    /// Bounds how many guests are listed at once.
+    pub lists: Turnstile,
     pub kubeconfigs: Source,
     pub grace: Duration,
     pub default_enforcement: Enforcement,

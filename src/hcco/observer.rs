@@ -54,8 +54,13 @@ impl<'a> Observer<'a> {
                 next = self.next_plan(&mut hcp, &accepted, plan.as_ref()) => next,
                 never = self.serve(plan.as_ref(), follower) => match never {},
             };
-            self.standing.send_replace(Standing::Inherited);
+            self.interrupted();
         }
+    }
+
+    /// Call after dropping [`Self::run`]: what it vouched for is no longer being watched.
+    pub fn interrupted(&self) {
+        self.standing.send_replace(Standing::Inherited);
     }
 
     async fn next_plan(

@@ -31,6 +31,26 @@ pub enum Standing {
     Lapsed(String),
 }
 
+/// How a separate `plimsoll hcco` tells the manager: on its Lease, in one word.
+pub const STANDING_ANNOTATION: &str = "plimsoll.dev/standing";
+
+impl Standing {
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Inherited => "Inherited",
+            Self::Vouched => "Vouched",
+            Self::Lapsed(_) => "Lapsed",
+        }
+    }
+
+    pub fn from_word(word: &str) -> Self {
+        let known = [Self::Inherited, Self::Vouched].into_iter().find(|standing| standing.word() == word);
+        known.unwrap_or_else(|| {
+            Self::Lapsed("The cluster's plimsoll hcco cannot write its census. Check its log.".into())
+        })
+    }
+}
+
 pub(super) async fn publish(
     environment: &Environment,
     plan: &Plan,

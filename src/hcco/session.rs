@@ -169,7 +169,7 @@ impl Session<'_> {
             }));
         }
         if !self.plan.wanted.is_empty() {
-            parts.push(Box::pin(feed.run()));
+            parts.push(Box::pin(feed.run(&self.environment.lists)));
             parts.push(Box::pin(relay_problem(context.clone())));
             parts.extend(
                 self.plan.controllers(self.environment).map(|controller| controller.run(context.clone())),

@@ -7,13 +7,14 @@ use kube::ResourceExt;
 use plimsoll_api::{HostedCluster, HostedControlPlane};
 use tokio::sync::watch;
 
-use super::Fleet;
 use super::bubble_up::BubbleUp;
-use crate::hcco::{Observer, Standing, has_leftovers};
+use super::{Fleet, presence};
+use crate::hcco::{Observer, has_leftovers};
 use crate::hostedcluster::placement::{self, ControlPlane};
 use crate::hostedcluster::send_down::{self, SendDown};
 use crate::k8s::{Error, Key, Observed, Pacer, path};
 use crate::mode::{Mode, control_plane_of};
+use crate::shard::liveness::hcco_lease;
 
 pub fn has_work(fleet: &Fleet, key: &Key) -> bool {
     let in_scope = fleet.namespaces.is_empty() || fleet.namespaces.contains(&key.namespace);
@@ -78,7 +79,7 @@ async fn retire(
     if live.is_some_and(|hc| placement::serves(&orphan, &hc)) {
         return Ok(false);
     }
-    if !fleet.external_hcco {
+    if fleet.hcco_leases.is_none() {
         observer.farewell(Some(orphan.clone())).await;
     }
     send_down::remove(client, &orphan).await?;
@@ -107,8 +108,9 @@ async fn serve(
         failure: &failure,
     };
 
-    let external = watch::Sender::new(Standing::Vouched);
-    let standing = if fleet.external_hcco { external.subscribe() } else { observer.standing() };
+    observer.interrupted();
+    let external = watch::Sender::default();
+    let standing = if fleet.hcco_leases.is_some() { external.subscribe() } else { observer.standing() };
     let bubble_up = BubbleUp {
         environment,
         hc,
@@ -118,9 +120,11 @@ async fn serve(
         blind_spots: fleet.blind_spots.clone(),
     };
     let guest = async {
-        match fleet.external_hcco {
-            true => std::future::pending().await,
-            false => observer.run(hcp, |hcp| placement::serves(hcp, &read)).await,
+        match &fleet.hcco_leases {
+            Some(leases) => {
+                presence::follow(leases.track(&hcco_lease(hcp.key())), fleet.lease_duration, &external).await
+            }
+            None => observer.run(hcp, |hcp| placement::serves(hcp, &read)).await,
         }
     };
     // In the order in which news travels, so that one poll carries it as far as it can go.

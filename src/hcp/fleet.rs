@@ -13,6 +13,8 @@ use tracing::Instrument;
 
 use super::{Fleet, cluster};
 use crate::k8s::Key;
+use crate::mode::control_plane_of;
+use crate::shard::shard_of;
 
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(5);
 
@@ -36,9 +38,24 @@ pub async fn supervise(fleet: Rc<Fleet>, mut candidates: UnboundedReceiver<Key>)
 }
 
 async fn run(fleet: Rc<Fleet>, key: Key) -> Key {
-    if AssertUnwindSafe(cluster::run(&fleet, &key)).catch_unwind().await.is_err() {
+    let work = fleet.tenures[shard_of(&key)].during(|| cluster::run(&fleet, &key));
+    // Other replicas' clusters wait here, and must not pile up as they are deleted.
+    let unwanted = async {
+        let (mut hc, mut hcp) =
+            (fleet.clusters.track(&key), fleet.control_planes.track(&control_plane_of(&key)));
+        while cluster::has_work(&fleet, &key) || fleet.tenures[shard_of(&key)].is_held() {
+            tokio::select! { () = hc.changed() => {}, () = hcp.changed() => {} }
+        }
+    };
+    if AssertUnwindSafe(async {
+        tokio::select! { biased; _ = work => {}, () = unwanted => {} }
+    })
+    .catch_unwind()
+    .await
+    .is_err()
+    {
         tracing::error!("the cluster's task panicked, and will be restarted");
         tokio::time::sleep(PAUSE_AFTER_PANIC).await;
     }
-    key
+    key.clone()
 }

@@ -67,6 +67,11 @@ impl Pacer {
         }
     }
 
+    /// The failed pass is no longer wanted.
+    pub fn forget_failure(&mut self) {
+        self.retry_at = None;
+    }
+
     /// Completes when a failed pass is due again, or at `also`. With neither, it never does.
     pub async fn due(&self, also: Option<Instant>) {
         match self.retry_at.into_iter().chain(also).min() {

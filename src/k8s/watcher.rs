@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::client::{next_chunk, parse};
 use super::framing::{Lines, ListSplitter, Piece};
-use super::{Backoff, Client, Error, path};
+use super::{Backoff, Client, Error, Turnstile, path};
 
 /// The most objects in one collection.
 pub const MAX_ITEMS: usize = 100_000;
@@ -121,6 +121,7 @@ pub struct Watcher<D> {
     resource_version: String,
     backoff: Backoff,
     audit_at: Option<Instant>,
+    turnstile: Option<Turnstile>,
 }
 
 impl<D: Decoder> Watcher<D> {
@@ -134,7 +135,13 @@ impl<D: Decoder> Watcher<D> {
             resource_version: String::new(),
             backoff: Backoff::up_to(timing.max_backoff),
             audit_at: None,
+            turnstile: None,
         }
+    }
+
+    /// Makes each list wait its turn.
+    pub fn behind(self, turnstile: &Turnstile) -> Self {
+        Self { turnstile: Some(turnstile.clone()), ..self }
     }
 
     /// One consistent list.
@@ -166,10 +173,10 @@ impl<D: Decoder> Watcher<D> {
                     if at > Instant::now() {
                         sleep_until(at).await;
                     }
-                    if cached {
-                        self.check_storage().await?;
-                    }
-                    let items = self.list(cached).await?;
+                    let items = match self.turnstile.clone() {
+                        Some(turnstile) => Box::pin(turnstile.admit(self.list(cached))).await?,
+                        None => self.list(cached).await?,
+                    };
                     let now = Instant::now();
                     self.audit_at =
                         self.timing.audit.map(|period| now + period.mul_f64(0.5 + fastrand::f64()));
@@ -261,6 +268,9 @@ impl<D: Decoder> Watcher<D> {
     }
 
     async fn list_pages(&mut self, cached: bool) -> Result<Vec<D::Item>, Error> {
+        if cached {
+            self.check_storage().await?;
+        }
         let base = self.decoder.query(&self.path);
         let first =
             if cached { path::with(&base, "resourceVersion", "0") } else { path::with(&base, "limit", PAGE) };

@@ -1,26 +1,23 @@
 //! Wiring: turns gates into controllers, and runs them for a fleet or for one guest.
 
 mod controllers;
+mod fleet;
+mod one_guest;
 mod watches;
 
-use std::convert::Infallible;
-use std::path::PathBuf;
-use std::rc::Rc;
 use std::time::Duration;
 
-use futures::future::{LocalBoxFuture, select_all};
-use kube::ResourceExt;
-use plimsoll_api::{HostedCluster, HostedControlPlane};
 use plimsoll_featuregates::FeatureGates;
-use tokio::sync::mpsc;
+use tokio::sync::watch;
 
+pub use self::fleet::{FleetOptions, run_fleet};
+pub use self::one_guest::run_guest;
 use self::watches::Watches;
-use crate::guest::kubeconfig::Allowances;
-use crate::guest::{SecretChanges, Source};
-use crate::hcco::{Environment, Observer};
-use crate::hcp::{self, Fleet};
-use crate::k8s::{Backoff, Client, Index, Key, Lanes, path};
-use crate::mode::{self, Choice, Enforcement, Mode, Undetected};
+use crate::guest::Source;
+use crate::hcco::Environment;
+use crate::k8s::{Backoff, Client, Lanes, Turnstile};
+use crate::mode::{self, Choice, Enforcement, Undetected};
+use crate::shard::Identity;
 use crate::telemetry::Readiness;
 
 /// What `manager` and `hcco` have in common.
@@ -31,17 +28,22 @@ pub struct Common {
     pub grace: Duration,
     pub default_enforcement: Enforcement,
     pub readiness: Readiness,
-}
-
-pub struct FleetOptions {
-    pub namespaces: Vec<String>,
-    pub external_hcco: bool,
-    pub allow: Allowances,
+    pub identity: Identity,
+    /// Turns true when the process is to hand back its Leases and end.
+    pub stop: watch::Receiver<bool>,
 }
 
 const STARTING: &str = "start";
+const CONCURRENT_LISTS: usize = 32;
 
 impl Common {
+    async fn stopped(&self) {
+        _ = self.stop.clone().wait_for(|stop| *stop).await;
+    }
+
+    async fn unless_stopped<F: Future>(&self, work: F) -> Option<F::Output> {
+        tokio::select! { () = self.stopped() => None, output = work => Some(output) }
+    }
     /// Waits for CRDs and permissions that are merely missing, since an installer may be about to add them.
     async fn environment(&self, kubeconfigs: impl FnOnce(&Lanes) -> Source) -> anyhow::Result<Environment> {
         self.readiness.block(STARTING, "reading the CRDs");
@@ -72,6 +74,7 @@ impl Common {
             mode,
             kubeconfigs: kubeconfigs(&lanes),
             lanes,
+            lists: Turnstile::new(CONCURRENT_LISTS),
             grace: self.grace,
             default_enforcement: self.default_enforcement,
             enabled,
@@ -88,86 +91,4 @@ impl Common {
             environment.enabled.is_empty().then_some(self.grace),
         )
     }
-}
-
-/// Runs every controller for every guest.
-pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result<Infallible> {
-    let secrets = Rc::new(SecretChanges::default());
-    let source = |lanes: &Lanes| Source::Secrets {
-        management: lanes.reads.clone(),
-        changes: secrets.clone(),
-        allow: options.allow,
-    };
-    let environment = common.environment(source).await?;
-    let watches = common.watches(&environment);
-    let fleet = Rc::new(Fleet {
-        environment,
-        clusters: Index::new(),
-        control_planes: Index::new(),
-        namespaces: options.namespaces,
-        external_hcco: options.external_hcco,
-        blind_spots: watches.blind_spots(),
-    });
-
-    let (candidates, queue) = mpsc::unbounded_channel();
-    let namespaces = if fleet.namespaces.is_empty() { vec![String::new()] } else { fleet.namespaces.clone() };
-    let mut parts: Vec<LocalBoxFuture<Infallible>> = Vec::new();
-    for namespace in &namespaces {
-        let path = path::collection::<HostedCluster>(namespace);
-        parts.push(watches.fill(&fleet.clusters, namespace, path, |key| _ = candidates.send(key)));
-    }
-    // Each cluster's control plane has a namespace of its own, so these cannot be confined.
-    parts.push(watches.fill(
-        &fleet.control_planes,
-        "",
-        path::collection::<HostedControlPlane>(""),
-        |place| {
-            fleet.control_planes.wake(&place.namespace);
-            if let Some(cluster) = fleet.control_planes.get(&place).and_then(|hcp| mode::cluster_of(&hcp)) {
-                _ = candidates.send(cluster);
-            }
-        },
-    ));
-    if !fleet.external_hcco && !fleet.environment.enabled.is_empty() {
-        parts.extend(namespaces.iter().map(|namespace| watches.secrets(&secrets, namespace, None)));
-        if fleet.environment.mode == Mode::Hypershift && !fleet.namespaces.is_empty() {
-            parts.extend(
-                [mode::SERVICE_NETWORK_SECRET, mode::ADMIN_SECRET]
-                    .map(|name| watches.secrets(&secrets, "", Some(name))),
-            );
-        }
-    }
-    parts.push(Box::pin(async {
-        watches.filled().await;
-        common.readiness.clear(STARTING);
-        hcp::supervise(fleet.clone(), queue).await
-    }));
-    Ok(select_all(parts).await.0)
-}
-
-/// Runs the guest controllers for one control plane.
-pub async fn run_guest(common: &Common, place: Key, kubeconfig: PathBuf) -> anyhow::Result<Infallible> {
-    let environment = common.environment(|_| Source::File(kubeconfig)).await?;
-    let (index, watches) = (Index::<HostedControlPlane>::new(), common.watches(&environment));
-    let path = path::named(&path::collection::<HostedControlPlane>(&place.namespace), &place.name);
-    let fill = watches.fill(&index, &place.namespace, path, drop);
-    let observer = Observer::new(&environment);
-    let observe = async {
-        watches.filled().await;
-        common.readiness.clear(STARTING);
-        let mut hcp = index.track(&place);
-        loop {
-            if hcp.read().is_none() {
-                tracing::info!("waiting for the HostedControlPlane {place} to exist");
-            }
-            let uid = hcp.until(|hcp| hcp?.uid()).await;
-            tokio::select! {
-                biased;
-                () = hcp.until(|hcp| (hcp.and_then(|hcp| hcp.uid()).as_ref() != Some(&uid)).then_some(())) => {}
-                never = observer.run(index.track(&place), |_| true) => return never,
-            }
-            observer.farewell(None).await;
-        }
-    };
-    Ok(tokio::select! { never = fill => never, never = observe => never })
 }

@@ -42,13 +42,13 @@ impl Watches {
         self.blind_spots.subscribe()
     }
 
-    /// Keeps `index` current, and tells `came_or_went` of each such key.
+    /// Keeps `index` current, and after each change tells `came_or_went` which keys did, if any.
     pub fn fill<'a, K: Resource + DeserializeOwned>(
         &'a self,
         index: &'a Index<K>,
         namespace: &'a str,
         path: String,
-        mut came_or_went: impl FnMut(Key) + 'a,
+        mut came_or_went: impl FnMut(Vec<Key>) + 'a,
     ) -> LocalBoxFuture<'a, Infallible> {
         self.unfilled.send_modify(|count| *count += 1);
         let mut filled = false;
@@ -56,7 +56,7 @@ impl Watches {
             if matches!(change, Change::Listed(_)) && !std::mem::replace(&mut filled, true) {
                 self.unfilled.send_modify(|count| *count -= 1);
             }
-            index.absorb(namespace, change).into_iter().for_each(&mut came_or_went);
+            came_or_went(index.absorb(namespace, change));
         }))
     }
 

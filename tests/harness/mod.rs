@@ -15,7 +15,7 @@ pub use plimsoll_testbed::objects::{self, HYPERSHIFT, condition};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use servers::{etcd, new_management, new_server, service_account_kubeconfig, shared_management, unique};
-pub use world::{Cluster, World};
+pub use world::{Cluster, World, grant};
 
 pub const GATE: &str = "--feature-gates=MinimumKubeletVersion=true";
 pub const SATISFIED: &str = "MinimumKubeletVersionSatisfied";
@@ -57,7 +57,7 @@ pub fn text(value: &Value) -> String {
 /// The binary, cut off from whatever cluster the developer has configured.
 pub fn plimsoll() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
-    command.env("KUBECONFIG", "/dev/null").env_remove("HYPERSHIFT_FEATURESET");
+    command.env("KUBECONFIG", "/dev/null").env_remove("HYPERSHIFT_FEATURESET").env_remove("POD_NAME");
     command
 }
 

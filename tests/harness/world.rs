@@ -99,7 +99,22 @@ impl World {
         Daemon::start(self.manager_command().arg(GATE).args(flags))
     }
 
+    /// With the one permission that the chart adds for `externalHcco`.
+    pub fn manager_for_hccos(&self) -> Daemon {
+        let rules = json!([{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "watch"]}]);
+        grant(self.api(), &self.namespace, &self.user(), rules);
+        self.manager(&["--external-hcco"])
+    }
+
+    /// Under the ServiceAccount of deploy/examples/hcco-rbac.yaml.
     pub fn hcco(&self, cluster: &Cluster, flags: &[&str]) -> Daemon {
+        let namespace = cluster.control_plane_namespace();
+        for mut object in objects::from_yaml(&read(repository("deploy/examples/hcco-rbac.yaml"))).unwrap() {
+            object["metadata"]["namespace"] = json!(namespace);
+            eventually("the control plane's namespace", || self.api().apply(&object));
+        }
+        let account = service_account_kubeconfig(&self.management, &namespace, "plimsoll-hcco");
+        let account = self.scratch.write("hcco", account.to_string()).unwrap();
         let guest = self.scratch.write("guest", self.guest_kubeconfig().to_string()).unwrap();
         let mut command = plimsoll();
         command.args([
@@ -113,8 +128,8 @@ impl World {
         ]);
         Daemon::start(
             command
-                .arg("--kubeconfig")
-                .arg(&self.kubeconfig)
+                .args(["--mode=standalone", "--kubeconfig"])
+                .arg(account)
                 .arg("--target-kubeconfig")
                 .arg(guest)
                 .args(flags),
@@ -133,6 +148,16 @@ impl World {
     pub fn handle(&self, name: &str) -> Cluster {
         Cluster { api: self.api().clone(), namespace: self.namespace.clone(), name: name.into() }
     }
+}
+
+/// Creates or replaces a ClusterRole, and binds it to `user`.
+pub fn grant(api: &Api, name: &str, user: &str, rules: Value) {
+    let rbac = |kind| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": name}});
+    let (mut role, mut binding) = (rbac("ClusterRole"), rbac("ClusterRoleBinding"));
+    role["rules"] = rules;
+    binding["roleRef"] = json!({"kind": "ClusterRole", "name": name});
+    binding["subjects"] = json!([{"kind": "User", "name": user}]);
+    [role, binding].iter().for_each(|object| _ = api.apply(object).unwrap());
 }
 
 #[derive(Clone)]

@@ -48,9 +48,9 @@ groups:
           summary: "The oldest kubelet of {{ $labels.namespace }}/{{ $labels.name }} went backwards within the last hour."
           runbook: docs/alerts.md#plimsolloldestkubeletwentbackwards
       - alert: PlimsollAbsent
-        expr: absent(plimsoll_build_info)
+        expr: absent(plimsoll_shards_owned) or sum by (scope) (plimsoll_shards_owned) < 16
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No Plimsoll manager is at work, so the conditions on HostedClusters may be stale.
+          summary: No Plimsoll manager serves some or all clusters, so the conditions on HostedClusters may be stale.
           runbook: docs/alerts.md#plimsollabsent

@@ -27,6 +27,13 @@ spec:
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "plimsoll.selector" . | nindent 14 }}
       containers:
         - name: manager
           {{- with .Values.image }}
@@ -51,6 +58,10 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
           ports:
             - name: metrics
               containerPort: 8080

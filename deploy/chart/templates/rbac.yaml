@@ -15,7 +15,11 @@
 - apiGroups: [hypershift.openshift.io]
   resources: [hostedcontrolplanes]
   verbs: [list, watch, patch]
-{{- if not .Values.externalHcco }}
+{{- if .Values.externalHcco }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list, watch]
+{{- else }}
 - apiGroups: [hypershift.openshift.io]
   resources: [hostedcontrolplanes/status]
   verbs: [patch]
@@ -26,6 +30,12 @@
   verbs: [get, list, watch]
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{- define "plimsoll.rules.leases" }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list, watch, create, patch, delete]
 {{- end }}
 
 {{- define "plimsoll.rules.clusters" }}
@@ -48,6 +58,7 @@ apiVersion: v1
 kind: ServiceAccount
 {{ include "plimsoll.metadata" (list . "" .Release.Namespace dict) }}
 {{- include "plimsoll.grant" (list . "-control-planes" "" (include "plimsoll.rules.control-planes" .)) }}
+{{- include "plimsoll.grant" (list . "-leases" .Release.Namespace (include "plimsoll.rules.leases" .)) }}
 {{- range .Values.namespaces | default (list "") }}
 {{- include "plimsoll.grant" (list $ "-clusters" . (include "plimsoll.rules.clusters" $)) }}
 {{- end }}

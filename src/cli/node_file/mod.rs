@@ -19,7 +19,10 @@ const MAX_BYTES: u64 = 1 << 30;
 pub fn read(input: impl Read) -> Result<Vec<SlimNode>> {
     let mut bytes = Vec::new();
     ensure!(input.take(MAX_BYTES).read_to_end(&mut bytes)? as u64 != MAX_BYTES, "it is larger than 1 GiB");
-    let text = decode(&bytes)?.replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\u{1a}'], "");
+    let text = without_colours(&decode(&bytes)?)
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
+        .replace(['\u{feff}', '\u{1a}'], "");
     // Blanked and not removed, so that errors give the file's own line numbers.
     let text: String =
         text.split_inclusive('\n').map(|line| if is_terminal_litter(line) { "\n" } else { line }).collect();
@@ -57,6 +60,18 @@ fn decode(bytes: &[u8]) -> Result<String> {
     };
     let (pairs, []) = bytes.as_chunks() else { bail!("its UTF-16 is cut off") };
     String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).context("it is not valid UTF-16")
+}
+
+/// Drops the colour codes of kubecolor and of terminal recordings. Other escapes stay, to be refused.
+fn without_colours(text: &str) -> String {
+    let mut pieces = text.split("\x1b[");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |plain, piece| {
+        match piece.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m') {
+            Some(rest) => plain + rest,
+            None => plain + "\x1b[" + piece,
+        }
+    })
 }
 
 /// A prompt, with or without the command, or a Markdown fence.
@@ -147,6 +162,7 @@ mod tests {
             };
             for saved in [
                 clean.into(),
+                format!("\x1b[1;32m{}", clean.replace('\n', "\x1b[0m\n")).into(),
                 clean.replace('\n', "\r\n").into(),
                 format!("\u{feff}\n\n{}", clean.replace('\n', "\n\n")).into(),
                 format!("me@host:~$ kubectl get nodes -o wide\n{clean}me@host:~$ ").into(),

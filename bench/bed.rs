@@ -1,0 +1,224 @@
+//! The servers and objects that the cases share.
+
+use std::collections::HashSet;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use plimsoll_featuregates::{FeatureGates, Gate};
+use plimsoll_testbed::objects::{self, HYPERSHIFT};
+use plimsoll_testbed::{Api, ApiServer, Etcd, ServerOptions};
+use serde_json::{Map, Value, json};
+
+use crate::subject::Subject;
+use crate::{median, millis};
+
+pub const TABLE: [(&str, &str); 1] = [("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io")];
+/// The node whose version changes. It is the oldest, and the last that kubectl prints.
+const MARKER: &str = "zz-marker";
+/// Slow enough that Plimsoll's limit of ten writes a second never applies.
+const CHANGE_INTERVAL: Duration = Duration::from_millis(150);
+
+pub struct Bed {
+    pub etcd: Arc<Etcd>,
+    pub management: ApiServer,
+    patch: AtomicUsize,
+}
+
+/// Runs `work` for `0..count`, on `width` threads.
+pub fn in_parallel(count: usize, width: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+    let next = AtomicUsize::new(0);
+    let worker = || {
+        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|n| *n < count)
+            .try_for_each(&work)
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..width).map(|_| scope.spawn(worker)).collect();
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+/// About 10 KB once stored: 25 labels, 8 annotations, 5 conditions and 32 images.
+fn realistic_node(name: &str, version: &str) -> Value {
+    let entries = |count, stem: &str| {
+        (0..count)
+            .map(|n| (format!("example.com/{stem}-{n}"), json!(format!("value-of-{stem}-{n}"))))
+            .collect::<Map<_, _>>()
+    };
+    let image = |n: u64| json!({"names": [format!("registry.example.com/team/application-{n}@sha256:{n:064x}"), format!("registry.example.com/team/app-{n}:v1")], "sizeBytes": 100_000_000 + n});
+    let mut node = objects::node(name, version);
+    node["metadata"]["labels"] = entries(25, "label").into();
+    node["metadata"]["annotations"] = entries(8, "annotation").into();
+    node["status"]["images"] = (0..32).map(image).collect();
+    node["status"]["conditions"] = conditions(0);
+    node
+}
+
+fn conditions(beat: usize) -> Value {
+    let time = chrono::DateTime::from_timestamp(1_800_000_000 + beat as i64, 0);
+    let condition = |type_: &str| {
+        json!({"type": type_, "status": if type_ == "Ready" { "True" } else { "False" }, "reason": format!("Kubelet{type_}"),
+               "message": "the kubelet is posting its status", "lastHeartbeatTime": time, "lastTransitionTime": "2026-01-01T00:00:00Z"})
+    };
+    ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"]
+        .map(condition)
+        .into_iter()
+        .collect()
+}
+
+/// Status patches that change no version, 50 a second, while `go_on` holds.
+pub fn heartbeats(guest: &Api, nodes: usize, go_on: impl Fn(usize) -> bool) -> Result<()> {
+    static BEATS: AtomicUsize = AtomicUsize::new(1);
+    let started = Instant::now();
+    for sent in (0..).take_while(|sent| go_on(*sent)) {
+        let beat = BEATS.fetch_add(1, Ordering::Relaxed);
+        guest.patch(
+            &format!("/api/v1/nodes/node-{}/status", beat % (nodes - 1)),
+            &json!({"status": {"conditions": conditions(beat)}}),
+        )?;
+        std::thread::sleep((Duration::from_millis(20) * (sent as u32 + 1)).saturating_sub(started.elapsed()));
+    }
+    Ok(())
+}
+
+impl Bed {
+    pub fn start() -> Result<Self> {
+        let etcd = Etcd::start()?;
+        let management = ApiServer::start(&etcd, "management", &ServerOptions::default())?;
+        for definition in
+            plimsoll_api::crds::management(&FeatureGates::from_iter([Gate::MinimumKubeletVersion]))
+        {
+            management.api().apply(&definition)?;
+        }
+        Ok(Self { etcd, management, patch: AtomicUsize::new(0) })
+    }
+
+    pub fn guest(&self, name: &str, nodes: usize) -> Result<ApiServer> {
+        let guest = ApiServer::start(&self.etcd, name, &ServerOptions::default())?;
+        let api = guest.api();
+        api.create(&realistic_node(MARKER, "v1.32.0"))?;
+        in_parallel(nodes - 1, 4, |n| {
+            api.create(&realistic_node(&format!("node-{n}"), &format!("v1.{}.{}", 33 + n % 2, n % 3)))
+                .map(drop)
+        })?;
+        Ok(guest)
+    }
+
+    /// A HostedCluster with a credential of its own.
+    pub fn cluster(&self, namespace: &str, name: &str, guest: &ApiServer, annotations: Value) -> Result<()> {
+        let (api, mut hc) = (self.management.api(), objects::hosted_cluster(namespace, name, Some("1.32")));
+        hc["metadata"]["annotations"] = annotations;
+        api.create(&objects::namespace(namespace)).ok();
+        let kubeconfig = guest.kubeconfig(name, "system:masters")?.to_string();
+        api.create(&objects::secret(
+            namespace,
+            &format!("{name}-admin-kubeconfig"),
+            "kubeconfig",
+            &kubeconfig,
+        ))?;
+        api.create(&hc).map(drop)
+    }
+
+    pub fn manager(&self, namespace: &str, flags: &[&str]) -> Result<Subject> {
+        self.manager_on("127.0.0.1:0", namespace, flags)
+    }
+
+    pub fn manager_on(&self, address: &str, namespace: &str, flags: &[&str]) -> Result<Subject> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
+        command.args([
+            "manager",
+            "--feature-gates=MinimumKubeletVersion=true",
+            "--metrics-bind-address",
+            address,
+            "--namespaces",
+            namespace,
+        ]);
+        Subject::start(
+            command
+                .env_remove("POD_NAME")
+                .args(flags)
+                .arg("--kubeconfig")
+                .arg(self.management.kubeconfig_file("plimsoll")?),
+        )
+    }
+
+    /// Gives the guest a new oldest version, and returns it.
+    pub fn change_oldest(&self, guest: &ApiServer) -> Result<String> {
+        let version = format!("1.32.{}", self.patch.fetch_add(1, Ordering::Relaxed) + 1);
+        guest.api().set_kubelet(MARKER, &format!("v{version}")).map(|_| version)
+    }
+
+    /// The HostedClusters of a namespace, or the one named, as they are and as they change.
+    pub fn follow(&self, namespace: &str, name: Option<&str>) -> Result<Clusters> {
+        let only = name.map(|name| format!("&fieldSelector=metadata.name={name}")).unwrap_or_default();
+        let path =
+            format!("{HYPERSHIFT}/namespaces/{namespace}/hostedclusters?watch=true&timeoutSeconds=900{only}");
+        Ok(Clusters(Box::new(self.management.api().watch(&path)?)))
+    }
+
+    /// The median time from sending a node's change to seeing it on the HostedCluster, in ms.
+    /// `relay` runs in between, for a measurement in which the benchmark plays the controller.
+    pub fn latency(
+        &self,
+        guest: &ApiServer,
+        seen: &mut Clusters,
+        changes: usize,
+        mut relay: impl FnMut(&str) -> Result<()>,
+    ) -> Result<f64> {
+        let one = |_| {
+            std::thread::sleep(CHANGE_INTERVAL);
+            let sent = Instant::now();
+            let version = self.change_oldest(guest)?;
+            relay(&version)?;
+            seen.until(1, |hc| hc["status"]["oldestKubeletVersion"] == version)?;
+            Ok(millis(sent.elapsed()))
+        };
+        Ok(median((0..changes).map(one).collect::<Result<Vec<_>>>()?))
+    }
+}
+
+pub struct Clusters(Box<dyn Iterator<Item = Value>>);
+
+impl Clusters {
+    /// Waits until `count` different clusters have been seen to be `right`.
+    pub fn until(&mut self, count: usize, right: impl Fn(&Value) -> bool) -> Result<()> {
+        let mut done = HashSet::new();
+        for event in self.0.by_ref().filter(|event| right(&event["object"])) {
+            done.insert(event["object"]["metadata"]["name"].to_string());
+            if done.len() == count {
+                return Ok(());
+            }
+        }
+        bail!("only {} of {count} clusters became right", done.len())
+    }
+}
+
+pub fn is_true(hc: &Value, type_: &str) -> bool {
+    objects::condition(hc, type_)["status"] == "True"
+}
+
+/// Writes that the servers have counted, Leases aside.
+pub fn writes(servers: &[&ApiServer]) -> Result<f64> {
+    let mut total = 0.0;
+    for server in servers {
+        let is_write = |line: &&str| {
+            ["POST", "PUT", "PATCH", "APPLY", "DELETE"]
+                .iter()
+                .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
+        };
+        let page = server.api().text("/metrics")?;
+        for line in page
+            .lines()
+            .filter(|line| line.starts_with("apiserver_request_total") && !line.contains("\"leases\""))
+            .filter(is_write)
+        {
+            total += line.rsplit(' ').next().context("a series with no value")?.parse::<f64>()?;
+        }
+    }
+    Ok(total)
+}

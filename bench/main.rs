@@ -1,0 +1,81 @@
+//! Measures the real binary from outside, on real API servers, beside its peers and the bare API.
+//!
+//! `cargo bench --bench plimsoll -- --help`. Linux only: it reads `/proc`.
+
+mod bed;
+mod chart;
+mod fleet;
+mod one_guest;
+mod subject;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Case {
+    /// One large guest, against kubectl and any peers
+    Guest,
+    /// Many guests
+    Fleet,
+    /// Memory over ten minutes of churn
+    Soak,
+}
+
+#[derive(Parser)]
+struct Args {
+    #[arg(value_enum, default_values = ["guest", "fleet"])]
+    cases: Vec<Case>,
+    /// A shell command to compare with. It reads $KUBECONFIG, prints the oldest kubelet's version, and keeps watching
+    #[arg(long)]
+    peer: Vec<String>,
+    /// Tiny sizes, to show that the benchmark works. The figures mean nothing
+    #[arg(long)]
+    smoke: bool,
+    /// Write the guest case as an SVG chart
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let pick = |full: usize, smoke: usize| if args.smoke { smoke } else { full };
+    let seconds = |full, smoke| Duration::from_secs(pick(full, smoke) as u64);
+    for case in &args.cases {
+        match case {
+            Case::Guest => {
+                let size = one_guest::Size {
+                    nodes: pick(5000, 50),
+                    rounds: pick(5, 1),
+                    heartbeats: pick(500, 20),
+                    changes: pick(60, 3),
+                };
+                let figures = one_guest::run(&size, &args.peer)?;
+                args.chart.iter().try_for_each(|path| std::fs::write(path, chart::draw(&figures)))?;
+            }
+            Case::Fleet => fleet::run(&fleet::Size {
+                guests: pick(1000, 10),
+                nodes: pick(100, 5),
+                rest: seconds(60, 1),
+                changes: pick(60, 3),
+            })?,
+            Case::Soak => fleet::soak(pick(200, 4), seconds(600, 2))?,
+        }
+    }
+    Ok(())
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+}
+
+fn millis(span: Duration) -> f64 {
+    span.as_secs_f64() * 1e3
+}

@@ -1,0 +1,163 @@
+//! One large guest: Plimsoll's two decoders, kubectl and any peers, interleaved.
+
+use std::io::{BufRead, BufReader};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use plimsoll_testbed::ApiServer;
+use plimsoll_testbed::objects::{self, HYPERSHIFT};
+use serde_json::json;
+
+use crate::bed::{Bed, TABLE, heartbeats, is_true};
+use crate::subject::Subject;
+use crate::{median, millis};
+
+pub struct Size {
+    pub nodes: usize,
+    pub rounds: usize,
+    pub heartbeats: usize,
+    pub changes: usize,
+}
+
+pub const MEASURES: [&str; 3] = ["Start to correct answer, ms", "Peak RSS, MiB", "CPU per heartbeat, µs"];
+
+/// For each contender, the median of each of [`MEASURES`].
+pub type Figures = Vec<(String, [f64; 3])>;
+
+enum Contender {
+    /// The namespace of its HostedCluster.
+    Plimsoll(String),
+    Command(String),
+}
+
+pub fn run(size: &Size, peers: &[String]) -> Result<Figures> {
+    let bed = Bed::start()?;
+    measure(&bed, &Size { nodes: size.nodes / 10, rounds: size.rounds.min(3), ..*size }, peers)?;
+    measure(&bed, size, peers)
+}
+
+fn measure(bed: &Bed, size: &Size, peers: &[String]) -> Result<Figures> {
+    let namespace = format!("table-{}", size.nodes);
+    let guest = bed.guest(&namespace, size.nodes)?;
+    let kubectl = bed.etcd.programs().path("kubectl")?;
+    let kubeconfig = guest.kubeconfig_file("peer")?;
+    let cache = kubeconfig.with_extension("cache");
+    let kubectl = format!(
+        "{} --cache-dir {} get nodes --watch --output-watch-events --no-headers",
+        kubectl.display(),
+        cache.display()
+    );
+    let labels = format!("labels-{}", size.nodes);
+    for (namespace, annotations) in
+        [(&namespace, json!({})), (&labels, json!({"plimsoll.dev/exclude-nodes": "type=virtual-kubelet"}))]
+    {
+        bed.cluster(namespace, "guest", &guest, annotations)?;
+        let manager = bed.manager(namespace, &[])?;
+        bed.follow(namespace, None)?.until(1, |hc| is_true(hc, "MinimumKubeletVersionEnforced"))?;
+        manager.stop()?;
+    }
+    let mut contenders = vec![
+        ("Plimsoll".to_owned(), Contender::Plimsoll(namespace.clone())),
+        ("Plimsoll, reading labels".to_owned(), Contender::Plimsoll(labels)),
+        ("kubectl".to_owned(), Contender::Command(kubectl)),
+    ];
+    contenders.extend(peers.iter().map(|line| (line.clone(), Contender::Command(line.clone()))));
+
+    let (mut samples, mut bare_lists) = (vec![Vec::new(); contenders.len()], Vec::new());
+    for _ in 0..size.rounds {
+        let version = bed.change_oldest(&guest)?;
+        bare_lists.push(bare_list(&guest)?);
+        let mut running = Vec::new();
+        for (_, contender) in &contenders {
+            running.push(match contender {
+                Contender::Plimsoll(namespace) => {
+                    let (mut seen, subject) = (bed.follow(namespace, None)?, bed.manager(namespace, &[])?);
+                    seen.until(1, |hc| {
+                        hc["status"]["oldestKubeletVersion"] == version
+                            && is_true(hc, "MinimumKubeletVersionSatisfied")
+                    })?;
+                    (subject.age(), subject)
+                }
+                Contender::Command(line) => Subject::shell(line, &kubeconfig)
+                    .and_then(|subject| Ok((subject.prints(&version)?, subject)))?,
+            });
+            // Lets its start-up finish before the next one's begins.
+            std::thread::sleep(Duration::from_secs(1));
+        }
+        // All see the very same heartbeats.
+        let before = running.iter().map(|(_, subject)| subject.cpu()).collect::<Result<Vec<_>>>()?;
+        heartbeats(guest.api(), size.nodes, |sent| sent < size.heartbeats)?;
+        for (((start, subject), before), samples) in running.iter().zip(before).zip(&mut samples) {
+            samples.push([
+                millis(*start),
+                subject.memory("VmHWM")?,
+                millis(subject.cpu()? - before) * 1e3 / size.heartbeats as f64,
+            ]);
+        }
+        running.into_iter().try_for_each(|(_, subject)| subject.stop())?;
+    }
+
+    let medians = samples
+        .iter()
+        .map(|samples| [0, 1, 2].map(|measure| median(samples.iter().map(|sample| sample[measure]))));
+    let figures: Figures = contenders.into_iter().map(|(name, _)| name).zip(medians).collect();
+    println!("\n## One guest, {} nodes\n\n| | {} |\n|---|---|---|---|", size.nodes, MEASURES.join(" | "));
+    for (name, values) in &figures {
+        let cells = values
+            .iter()
+            .zip(figures[2].1)
+            .map(|(value, kubectl)| format!("{value:.1} (kubectl's / {:.1})", kubectl / value));
+        println!("| {name} | {} |", cells.collect::<Vec<_>>().join(" | "));
+    }
+    println!("| A bare Table list | {:.1} | | |", median(bare_lists));
+    let (ours, limit) = latencies(bed, &guest, &namespace, size)?;
+    println!(
+        "\nNode change to HostedCluster under heartbeats, p50: {ours:.1} ms. The limit: {limit:.1} ms. Ratio {:.2}.",
+        ours / limit
+    );
+    Ok(figures)
+}
+
+fn bare_list(guest: &ApiServer) -> Result<f64> {
+    let started = Instant::now();
+    let reply = guest.api().send("GET", "/api/v1/nodes?resourceVersion=0&includeObject=None", &TABLE, &[])?;
+    std::io::copy(&mut reply.into_body().into_reader(), &mut std::io::sink())?;
+    Ok(millis(started.elapsed()))
+}
+
+/// Plimsoll's, and that of one watch event and two status writes with no controller at all.
+fn latencies(bed: &Bed, guest: &ApiServer, namespace: &str, size: &Size) -> Result<(f64, f64)> {
+    let (api, guest_api, done) = (bed.management.api(), guest.api(), AtomicBool::new(false));
+    let both = || {
+        let (mut seen, manager) = (bed.follow(namespace, None)?, bed.manager(namespace, &[])?);
+        bed.latency(guest, &mut seen, 3, |_| Ok(()))?;
+        let ours = bed.latency(guest, &mut seen, size.changes, |_| Ok(()))?;
+        manager.stop()?;
+
+        // The same objects, so that the writes are the same size.
+        let hc = objects::path(&objects::hosted_cluster(namespace, "guest", None));
+        let hcp = format!("{HYPERSHIFT}/namespaces/{namespace}-guest/hostedcontrolplanes/guest");
+        let from = guest_api.get("/api/v1/nodes?limit=1")?["metadata"]["resourceVersion"].take();
+        let watch = format!(
+            "/api/v1/nodes?watch=true&includeObject=None&resourceVersion={}",
+            from.as_str().unwrap_or_default()
+        );
+        let mut events =
+            BufReader::new(guest_api.send("GET", &watch, &TABLE, &[])?.into_body().into_reader()).lines();
+        let limit = bed.latency(guest, &mut seen, size.changes, |version| {
+            events
+                .find(|line| line.as_ref().map_or(true, |line| line.contains(&format!("\"v{version}\""))))
+                .transpose()?;
+            let patch = json!({"status": {"oldestKubeletVersion": version}});
+            [&hcp, &hc].iter().try_for_each(|path| api.patch(&format!("{path}/status"), &patch).map(drop))
+        })?;
+        Ok((ours, limit))
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| heartbeats(guest_api, size.nodes, |_| !done.load(Ordering::Relaxed)));
+        let measured = both();
+        done.store(true, Ordering::Relaxed);
+        measured
+    })
+}

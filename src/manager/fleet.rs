@@ -1,0 +1,120 @@
+//! `plimsoll manager`: every controller, for every guest in this replica's shards.
+
+use std::convert::Infallible;
+use std::rc::Rc;
+
+use futures::future::{LocalBoxFuture, select_all};
+use k8s_openapi::api::coordination::v1::Lease;
+use plimsoll_api::{HostedCluster, HostedControlPlane};
+use tokio::sync::{Notify, mpsc};
+
+use super::{Common, STARTING};
+use crate::guest::kubeconfig::Allowances;
+use crate::guest::{SecretChanges, Source};
+use crate::hcp::{self, Fleet};
+use crate::k8s::{Index, Key, Lanes, path};
+use crate::mode::{self, Mode};
+use crate::shard::{Replica, SHARDS, Scope, Tenure, liveness, shard_of};
+
+pub struct FleetOptions {
+    /// Sorted. Empty means all.
+    pub namespaces: Vec<String>,
+    pub lease_namespace: String,
+    pub external_hcco: bool,
+    pub allow: Allowances,
+}
+
+pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result<()> {
+    let secrets = Rc::new(SecretChanges::default());
+    let source = |lanes: &Lanes| Source::Secrets {
+        management: lanes.reads.clone(),
+        changes: secrets.clone(),
+        allow: options.allow,
+    };
+    let Some(environment) = common.unless_stopped(common.environment(source)).await.transpose()? else {
+        return Ok(());
+    };
+    let is_active = !environment.enabled.is_empty();
+    let watches = common.watches(&environment);
+    let scope = Scope::new(&options.lease_namespace, &options.namespaces);
+    let fleet = Rc::new(Fleet {
+        environment,
+        clusters: Index::new(),
+        control_planes: Index::new(),
+        namespaces: options.namespaces,
+        hcco_leases: options.external_hcco.then(Index::new),
+        lease_duration: common.identity.lease_duration,
+        blind_spots: watches.blind_spots(),
+        // Withdrawing twice does no harm, and with every gate off nothing else is written.
+        tenures: std::array::from_fn(|_| if is_active { Tenure::vacant() } else { Tenure::unconditional() }),
+    });
+    let (leases, leases_changed) = (Index::<Lease>::new(), Notify::new());
+    let (candidates, queue) = mpsc::unbounded_channel();
+
+    let namespaces = if fleet.namespaces.is_empty() { vec![String::new()] } else { fleet.namespaces.clone() };
+    let mut parts: Vec<LocalBoxFuture<Infallible>> = Vec::new();
+    for namespace in &namespaces {
+        let nominate = |keys: Vec<Key>| keys.into_iter().for_each(|key| _ = candidates.send(key));
+        parts.push(watches.fill(
+            &fleet.clusters,
+            namespace,
+            path::collection::<HostedCluster>(namespace),
+            nominate,
+        ));
+    }
+    // Each cluster's control plane has a namespace of its own, so these cannot be confined.
+    parts.push(watches.fill(
+        &fleet.control_planes,
+        "",
+        path::collection::<HostedControlPlane>(""),
+        |places| {
+            for place in places {
+                fleet.control_planes.wake(&place.namespace);
+                fleet
+                    .control_planes
+                    .get(&place)
+                    .and_then(|hcp| mode::cluster_of(&hcp))
+                    .map(|cluster| candidates.send(cluster));
+            }
+        },
+    ));
+    if is_active {
+        parts.push(watches.fill(&leases, "", scope.path(), |_| leases_changed.notify_one()));
+        if let Some(hcco_leases) = &fleet.hcco_leases {
+            parts.push(watches.fill(hcco_leases, "", liveness::leases_path("", "hcco"), drop));
+        } else {
+            parts.extend(namespaces.iter().map(|namespace| watches.secrets(&secrets, namespace, None)));
+            if fleet.environment.mode == Mode::Hypershift && !fleet.namespaces.is_empty() {
+                parts.extend(
+                    [mode::SERVICE_NETWORK_SECRET, mode::ADMIN_SECRET]
+                        .map(|name| watches.secrets(&secrets, "", Some(name))),
+                );
+            }
+        }
+    }
+    parts.push(Box::pin(async {
+        watches.filled().await;
+        common.readiness.clear(STARTING);
+        hcp::supervise(fleet.clone(), queue).await
+    }));
+
+    let hold_shards = async {
+        if !is_active || common.unless_stopped(watches.filled()).await.is_none() {
+            return common.stopped().await;
+        }
+        let mut has_work = [false; SHARDS];
+        fleet.clusters.all("").iter().for_each(|hc| has_work[shard_of(&Key::of(&hc.metadata))] = true);
+        let replica = Replica {
+            identity: &common.identity,
+            scope: &scope,
+            leases: &leases,
+            leases_changed: &leases_changed,
+            tenures: &fleet.tenures,
+        };
+        replica.run(has_work, common.stopped()).await;
+    };
+    tokio::select! {
+        (never, ..) = select_all(parts) => match never {},
+        () = hold_shards => Ok(()),
+    }
+}
