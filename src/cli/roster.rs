@@ -66,7 +66,10 @@ impl SourceArgs {
         let mut roster = match (&self.nodes, &self.guest_kubeconfig, name) {
             (Some(file), ..) => from_file(file, exclude)?,
             (_, Some(kubeconfig), _) => {
-                let client = connection::connect_as(Peer::Guest, Some(kubeconfig), None).await?.client;
+                let client =
+                    connection::connect_as(Peer::Guest, Some(kubeconfig), scope.connection.context.clone())
+                        .await?
+                        .client;
                 Roster { exclude, ..from_guest(&client, kubeconfig.display().to_string()).await? }
             }
             (.., Some(name)) => {
@@ -94,9 +97,14 @@ fn from_file(file: &Path, exclude: Option<Selector>) -> Result<Roster> {
     };
     let nodes = node_file::read(input).with_context(|| format!("cannot read nodes from {source}"))?;
     // Against no labels at all, a selector such as `!real` would exclude every node.
-    if exclude.is_some() && nodes.iter().all(|node| node.metadata.labels.is_empty()) {
+    if exclude.is_some()
+        && nodes
+            .iter()
+            .any(|node| node.metadata.labels.is_empty() && node.bucket(exclude.as_ref()) == Bucket::Excluded)
+        || exclude.is_some() && nodes.iter().all(|node| node.metadata.labels.is_empty())
+    {
         bail!(
-            "--exclude-nodes needs labels, and {source} has none: save the nodes with -o json or --show-labels"
+            "--exclude-nodes needs labels, and {source} lacks them: save the nodes with -o json or --show-labels"
         );
     }
     Ok(Roster { source, nodes, api_server: None, floor: None, policy: SkewPolicy::default(), exclude })

@@ -6,10 +6,10 @@ use std::time::Duration;
 use plimsoll_api::HostedControlPlane;
 use tokio::sync::watch;
 
-use super::report::{Report, installed};
+use super::report::Report;
 use crate::guest::View;
 use crate::k8s::{Backoff, Client, Error, Key, Tracked};
-use crate::mode::Mode;
+use crate::mode::{Mode, installed};
 
 #[derive(Clone)]
 pub struct Context {

@@ -11,10 +11,10 @@ use tokio::sync::watch;
 
 use super::Environment;
 use super::publisher::{Standing, publish};
-use super::report::{Report, installed};
+use super::report::Report;
 use super::session::{Plan, Session, connect};
 use crate::k8s::{Client, Observed, Tracked};
-use crate::mode::Pause;
+use crate::mode::{Pause, installed};
 
 const FAREWELL_DEADLINE: Duration = Duration::from_secs(10);
 

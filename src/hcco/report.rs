@@ -1,6 +1,6 @@
 //! What a guest's controllers have found, and the HostedControlPlane that follows from it. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use kube::ResourceExt;
@@ -13,6 +13,7 @@ use super::Environment;
 use super::session::Plan;
 use crate::k8s::conditions::merge;
 use crate::k8s::write::set_entry;
+use crate::mode::{installed, is_same_guest};
 
 /// Whatever is absent has not been decided yet, and what is stored stands.
 #[derive(Debug, Default)]
@@ -23,11 +24,6 @@ pub struct Report {
     pub conditions: Vec<Condition>,
     /// Whether each controller has something in the guest to withdraw.
     pub installed: BTreeMap<&'static str, bool>,
-}
-
-/// The controllers that have something in the guest.
-pub(super) fn installed(hcp: &HostedControlPlane) -> BTreeSet<&str> {
-    hcp.annotations().get(INSTALLED).into_iter().flat_map(|list| list.split_terminator(',')).collect()
 }
 
 /// Whether anything that a controller wrote is still to be withdrawn.
@@ -96,7 +92,9 @@ impl Report {
             (None, Some(fresh)) => fresh.clone(),
             (Some(_), _) => stored.clone().unwrap_or_default(),
         };
-        census.enforcement = self.enforcement.clone().unwrap_or_else(|| stored?.enforcement);
+        census.enforcement = self.enforcement.clone().unwrap_or_else(|| {
+            stored.filter(|stored| is_same_guest(&stored.settings, &plan.census_settings))?.enforcement
+        });
         census.settings = plan.census_settings.clone();
         census.problem = problem;
         Some(census)

@@ -14,11 +14,11 @@ use plimsoll_api::census::Problem;
 use plimsoll_api::conditions::reasons::{INVALID_KUBECONFIG, INVALID_SETTING};
 use tokio::sync::watch;
 
-use super::report::{Report, installed};
+use super::report::Report;
 use super::{Context, Environment, GuestController};
 use crate::guest::{Credentials, Feed, Reachability, SecretRef, Unusable};
 use crate::k8s::{Client, Key, Peer, Tracked};
-use crate::mode::{GuestSettings, census_settings};
+use crate::mode::{GuestSettings, census_settings, installed};
 
 /// All that a session depends on. When it changes, the session starts over.
 #[derive(PartialEq)]

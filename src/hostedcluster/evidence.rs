@@ -10,7 +10,9 @@ use super::placement::Placement;
 use crate::k8s::Key;
 use crate::k8s::conditions::timestamp;
 use crate::kubelet::SkewPolicy;
-use crate::mode::{Mode, Pause, Settings, census_settings, control_plane_of};
+use crate::mode::{
+    ENFORCEMENT_CONTROLLER, Mode, Pause, Settings, census_settings, control_plane_of, installed,
+};
 
 /// Why a question has no answer.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,6 +49,8 @@ pub struct Evidence {
     pub census: Result<KubeletCensus, Unknown>,
     /// The oldest kubelet as last known.
     pub oldest: Option<Version>,
+    /// An admission policy may be in the guest.
+    pub has_policy: bool,
 }
 
 impl Evidence {
@@ -58,6 +62,7 @@ impl Evidence {
             pause: Pause::of_cluster(hc, now),
             census: Err(Unknown::waiting_for_list()),
             oldest: mode.oldest(hc),
+            has_policy: matches!(placement, Placement::Found(hcp) if installed(hcp).contains(ENFORCEMENT_CONTROLLER)),
         };
         match placement {
             Placement::Unusable(cause) => evidence.unusable = Some(cause.clone()),

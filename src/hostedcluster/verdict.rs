@@ -88,6 +88,12 @@ fn enforced(evidence: &Evidence, default: Enforcement) -> Result<Condition, Unkn
     let floor =
         evidence.settings.floor.clone().map_err(|error| Unknown::new(reasons::INVALID_SETTING, error))?;
     let action = evidence.settings.enforcement.clone().ok().flatten().unwrap_or(default);
+    if evidence.has_policy && (floor.is_none() || action == Enforcement::Off) {
+        evidence.trusted()?;
+        return Err(Unknown::waiting(
+            "The admission policy has yet to be withdrawn from the guest. If this lasts, see the log for why.",
+        ));
+    }
     let Some(floor) = floor else { return condition(reasons::NO_MINIMUM, NO_MINIMUM) };
     if action == Enforcement::Off {
         return condition(reasons::ENFORCEMENT_OFF, "Enforcement is Off, so a node of any version may join.");
@@ -132,6 +138,7 @@ mod tests {
             unusable: None,
             census: Err(Unknown::waiting_for_list()),
             oldest: None,
+            has_policy: false,
         };
         let mut after = |change: fn(&mut Evidence)| {
             change(&mut evidence);

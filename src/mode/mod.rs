@@ -15,7 +15,7 @@ use plimsoll_api::{
 
 pub use detect::{Choice, Undetected, detect};
 pub use pause::Pause;
-pub use settings::{Enforcement, GuestSettings, Settings, census_settings};
+pub use settings::{Enforcement, GuestSettings, Settings, census_settings, is_same_guest};
 
 use crate::guest::SecretRef;
 use crate::k8s::Key;
@@ -42,6 +42,18 @@ pub fn control_plane_of(cluster: &Key) -> Key {
 pub fn cluster_of(hcp: &HostedControlPlane) -> Option<Key> {
     Key::parse(hcp.annotations().get(CLUSTER)?)
         .filter(|cluster| control_plane_of(cluster) == Key::of(&hcp.metadata))
+}
+
+/// The name under which the admission policy is recorded in [`installed`].
+pub const ENFORCEMENT_CONTROLLER: &str = "Enforcement";
+
+/// The controllers that have something in the guest.
+pub fn installed(hcp: &HostedControlPlane) -> std::collections::BTreeSet<&str> {
+    hcp.annotations()
+        .get(annotations::INSTALLED)
+        .into_iter()
+        .flat_map(|list| list.split_terminator(','))
+        .collect()
 }
 
 impl Mode {

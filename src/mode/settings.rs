@@ -125,6 +125,11 @@ pub fn census_settings(annotations: &Annotations) -> Annotations {
         .collect()
 }
 
+/// Whether two sets of a control plane's annotations lead to the same guest, as far as they can show.
+pub fn is_same_guest(a: &Annotations, b: &Annotations) -> bool {
+    [CLUSTER_UID, KUBECONFIG_SECRET, SERVER].iter().all(|key| a.get(*key) == b.get(*key))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

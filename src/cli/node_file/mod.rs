@@ -87,8 +87,8 @@ fn is_terminal_litter(line: &str) -> bool {
         && words.first().is_some_and(|word| *word != "-" && !word.ends_with(':'));
     let is_prompt =
         words.len() <= 4 && line.trim_end().ends_with(['$', '#', '>', '%', '❯']) && !line.contains("<none>");
-    line.starts_with("```")
-        || stands_alone && (is_command || is_prompt) && !words.iter().any(|word| table::is_status(word))
+    (line.starts_with("```") || stands_alone && (is_command || is_prompt))
+        && !words.iter().any(|word| table::is_status(word))
 }
 
 fn from_documents(text: &str) -> Result<Vec<SlimNode>> {
@@ -182,6 +182,11 @@ mod tests {
     }
 
     #[test]
+    fn a_table_may_stand_between_any_prompts() {
+        assert_eq!(versions(format!("  me@h:~$ kgno\n{TABLE}➜  ~").as_bytes()).unwrap(), ["a=v1.30.4", "b="]);
+    }
+
+    #[test]
     fn an_address_in_a_wide_table_is_no_version() {
         assert_eq!(
             versions(b"b Ready <none> 3d 10.32.0.1 <none> Linux 6.1 containerd://2\n").unwrap(),
@@ -196,7 +201,11 @@ mod tests {
             ("NAME STATUS ROLES AGE VERSION\n", "no nodes"),
             ("NAME READY STATUS RESTARTS AGE\nweb 1/1 Running 0 3d\n", "line 1"),
             ("a Ready <none> 3d v1.33.0\nError from server: timeout\n", "line 2"),
-            ("a Ready <none> 3d v1.33.0\nb Ready <none> 3d", "cut off"),
+            ("a Ready <none> 3d v1.33.0\nb Ready <none> 3d\n", "cut off"),
+            ("a Ready <none> 3d v1.33.0 b Unknown <none> 3d v1.20.0\n", "more than one node"),
+            ("```a Ready <none> 3d v1.20.0\nb Ready <none> 3d v1.33.0\n", "line 1"),
+            ("a Ready <none> 3d <none> v1.20.0\n", "which column"),
+            ("NAME STATUS ROLES AGE VERSION APP\na Ready <none> 3d 1.40.0\n", "which column"),
             ("a Ready <none> 3d v1.33.0\n# b Ready <none> 3d v1.20.0\n", "line 2"),
             ("a Ready <none> 3d v1.33.0\na Ready <none> 3d v1.20.0\n", "twice"),
             (YAML.trim_end_matches("kind: List\n"), "cut off"),

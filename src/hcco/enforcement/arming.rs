@@ -24,11 +24,13 @@ pub fn decide(
     let last_armed = last
         .filter(|last| action == Enforcement::Warn || last.action == action.name())
         .and_then(|last| last.armed);
-    let (reason, obstacle) = match (
-        census.oldest_api_server.or(census.api_server),
-        Rule::Minimum(floor).ask(census).reason,
-    ) {
-        _ if last_armed >= Some(floor) => return Arming { armed: Some(floor), held_back: None },
+    // After a rollback of the control plane, a floor above it would refuse every supported kubelet.
+    let api_server = census.oldest_api_server.or(census.api_server);
+    let last_armed = last_armed
+        .map(|armed| armed.min(floor))
+        .filter(|armed| api_server.is_none_or(|server| *armed <= server));
+    let (reason, obstacle) = match (api_server, Rule::Minimum(floor).ask(census).reason) {
+        _ if last_armed == Some(floor) => return Arming { armed: Some(floor), held_back: None },
         (None, _) => (reasons::WAITING_FOR_CENSUS, "The API server's version is not known yet.".to_owned()),
         (Some(api_server), _) if floor > api_server => (
             reasons::ABOVE_API_SERVER,
@@ -74,6 +76,7 @@ mod tests {
             );
         }
         assert_eq!(arm(35, &["v1.35.0"], None), (None, Some("AboveAPIServer")));
+        assert_eq!(arm(35, &["v1.35.0"], Some((35, "Deny"))), (None, Some("AboveAPIServer")));
         assert_eq!(arm(32, &["v1.31.0"], Some((32, "Warn"))), (None, Some("WaitingForNodes")));
     }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
 use plimsoll_api::Version;
 use plimsoll_api::census::{EnforcementReport, KubeletCensus};
 use plimsoll_api::conditions::reasons;
@@ -21,10 +22,10 @@ use super::{Context, GuestController};
 use crate::k8s::apply::{Applier, Outcome, Tenure};
 use crate::k8s::decode::Revisions;
 use crate::k8s::{Change, Client, Error, Key, Pacer, Selector, Timing, Watcher, path};
-use crate::mode::Enforcement;
+use crate::mode::{ENFORCEMENT_CONTROLLER, Enforcement, is_same_guest};
 use crate::text::sha256;
 
-const NAME: &str = "Enforcement";
+const NAME: &str = ENFORCEMENT_CONTROLLER;
 const FIELD_MANAGER: &str = "plimsoll-enforcement";
 /// An API server loads policies once a second.
 const PROBE_INTERVAL: Duration = Duration::from_millis(600);
@@ -153,7 +154,13 @@ impl Guard {
             let census = context.view.borrow_and_update().census();
             if let Some(census) = census {
                 if last.is_none() {
-                    *last = context.hcp.read().and_then(|hcp| context.mode.census(&hcp)?.enforcement);
+                    *last = context.hcp.read().and_then(|hcp| {
+                        context
+                            .mode
+                            .census(&hcp)
+                            .filter(|stored| is_same_guest(&stored.settings, hcp.annotations()))?
+                            .enforcement
+                    });
                 }
                 let outcome = Box::pin(self.pass(request, &census, last, &mut done)).await;
                 wrote = outcome == Ok(true);
@@ -274,8 +281,7 @@ impl Guard {
                               Nodes for a dry run. Grant that, or set plimsoll.dev/enforcement=Off.";
                 report(armed, reasons::UNSUPPORTED, advice.into());
             }
-            // Only a real answer ends True: a guest that gives none has its grace period.
-            Err(error) if error.code().is_none() && was_proven => return outcome,
+
             Err(error) => {
                 report(
                     armed,
