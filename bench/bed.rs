@@ -1,6 +1,7 @@
 //! The servers and objects that the cases share.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -24,6 +25,7 @@ const CHANGE_INTERVAL: Duration = Duration::from_millis(150);
 pub struct Bed {
     pub etcd: Arc<Etcd>,
     pub management: ApiServer,
+    pub plimsoll: PathBuf,
     patch: AtomicUsize,
 }
 
@@ -87,7 +89,7 @@ pub fn heartbeats(guest: &Api, nodes: usize, go_on: impl Fn(usize) -> bool) -> R
 }
 
 impl Bed {
-    pub fn start() -> Result<Self> {
+    pub fn start(plimsoll: PathBuf) -> Result<Self> {
         let etcd = Etcd::start()?;
         let management = ApiServer::start(&etcd, "management", &ServerOptions::default())?;
         for definition in
@@ -95,7 +97,7 @@ impl Bed {
         {
             management.api().apply(&definition)?;
         }
-        Ok(Self { etcd, management, patch: AtomicUsize::new(0) })
+        Ok(Self { etcd, management, plimsoll, patch: AtomicUsize::new(0) })
     }
 
     pub fn guest(&self, name: &str, nodes: usize) -> Result<ApiServer> {
@@ -129,7 +131,7 @@ impl Bed {
     }
 
     pub fn manager_on(&self, address: &str, namespace: &str, flags: &[&str]) -> Result<Subject> {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
+        let mut command = Command::new(&self.plimsoll);
         command.args([
             "manager",
             "--feature-gates=MinimumKubeletVersion=true",
@@ -156,8 +158,9 @@ impl Bed {
     /// The HostedClusters of a namespace, or the one named, as they are and as they change.
     pub fn follow(&self, namespace: &str, name: Option<&str>) -> Result<Clusters> {
         let only = name.map(|name| format!("&fieldSelector=metadata.name={name}")).unwrap_or_default();
-        let path =
-            format!("{HYPERSHIFT}/namespaces/{namespace}/hostedclusters?watch=true&timeoutSeconds=900{only}");
+        let path = format!(
+            "{HYPERSHIFT}/namespaces/{namespace}/hostedclusters?watch=true&resourceVersion=0&timeoutSeconds=900{only}"
+        );
         Ok(Clusters(Box::new(self.management.api().watch(&path)?)))
     }
 

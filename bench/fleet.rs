@@ -42,13 +42,12 @@ fn start_servers(bed: &Bed, nodes: usize) -> Result<[ApiServer; 3]> {
     Ok([bed.guest("even", nodes)?, bed.guest("odd", nodes)?, bed.guest("probe", nodes)?])
 }
 
-pub fn run(size: &Size) -> Result<()> {
-    let bed = Bed::start()?;
-    let servers = start_servers(&bed, size.nodes)?;
+pub fn run(bed: &Bed, size: &Size) -> Result<()> {
+    let servers = start_servers(bed, size.nodes)?;
     let mut rests = Vec::new();
     for guests in [size.guests / 10, size.guests] {
         println!("\n## {guests} guests of {} nodes\n", size.nodes);
-        let fleet = Fleet::create(&bed, &servers, guests)?;
+        let fleet = Fleet::create(bed, &servers, guests)?;
         let (mut seen, manager) =
             (bed.follow(&fleet.namespace, None)?, bed.manager(&fleet.namespace, &REPORT_ONLY)?);
         seen.until(guests, |hc| is_true(hc, SATISFIED))?;
@@ -264,10 +263,9 @@ impl<'a> Fleet<'a> {
 }
 
 /// Heartbeats, version changes, and clusters that come and go.
-pub fn soak(guests: usize, span: Duration) -> Result<()> {
-    let bed = Bed::start()?;
-    let servers = start_servers(&bed, 100)?;
-    let fleet = Fleet::create(&bed, &servers, guests)?;
+pub fn soak(bed: &Bed, guests: usize, span: Duration) -> Result<()> {
+    let servers = start_servers(bed, 100)?;
+    let fleet = Fleet::create(bed, &servers, guests)?;
     let (manager, started, mut samples) = (fleet.restart(&[])?, Instant::now(), Vec::new());
     for round in (0..).take_while(|_| started.elapsed() < span) {
         heartbeats(servers[round % 2].api(), 100, |sent| sent < 10)?;

@@ -6,6 +6,7 @@ mod bed;
 mod chart;
 mod fleet;
 mod one_guest;
+mod payload;
 mod subject;
 
 use std::path::PathBuf;
@@ -20,17 +21,22 @@ enum Case {
     Guest,
     /// Many guests
     Fleet,
+    /// 500 manifests, against kubectl
+    Payload,
     /// Memory over ten minutes of churn
     Soak,
 }
 
 #[derive(Parser)]
 struct Args {
-    #[arg(value_enum, default_values = ["guest", "fleet"])]
+    #[arg(value_enum, default_values = ["guest", "fleet", "payload"])]
     cases: Vec<Case>,
     /// A shell command to compare with. It reads $KUBECONFIG, prints the oldest kubelet's version, and keeps watching
     #[arg(long)]
     peer: Vec<String>,
+    /// The binary to measure, to compare one build with another
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_plimsoll"))]
+    plimsoll: PathBuf,
     /// Tiny sizes, to show that the benchmark works. The figures mean nothing
     #[arg(long)]
     smoke: bool,
@@ -47,24 +53,29 @@ fn main() -> Result<()> {
     let pick = |full: usize, smoke: usize| if args.smoke { smoke } else { full };
     let seconds = |full, smoke| Duration::from_secs(pick(full, smoke) as u64);
     for case in &args.cases {
+        let bed = bed::Bed::start(args.plimsoll.canonicalize()?)?;
         match case {
+            Case::Payload => payload::run(&bed, pick(500, 10), pick(5, 1))?,
             Case::Guest => {
                 let size = one_guest::Size {
                     nodes: pick(5000, 50),
                     rounds: pick(5, 1),
-                    heartbeats: pick(500, 20),
+                    heartbeats: pick(250, 20),
                     changes: pick(60, 3),
                 };
-                let figures = one_guest::run(&size, &args.peer)?;
+                let figures = one_guest::run(&bed, &size, &args.peer)?;
                 args.chart.iter().try_for_each(|path| std::fs::write(path, chart::draw(&figures)))?;
             }
-            Case::Fleet => fleet::run(&fleet::Size {
-                guests: pick(1000, 10),
-                nodes: pick(100, 5),
-                rest: seconds(60, 1),
-                changes: pick(60, 3),
-            })?,
-            Case::Soak => fleet::soak(pick(200, 4), seconds(600, 2))?,
+            Case::Fleet => fleet::run(
+                &bed,
+                &fleet::Size {
+                    guests: pick(1000, 10),
+                    nodes: pick(100, 5),
+                    rest: seconds(40, 1),
+                    changes: pick(60, 3),
+                },
+            )?,
+            Case::Soak => fleet::soak(&bed, pick(200, 4), seconds(600, 2))?,
         }
     }
     Ok(())

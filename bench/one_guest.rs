@@ -31,10 +31,9 @@ enum Contender {
     Command(String),
 }
 
-pub fn run(size: &Size, peers: &[String]) -> Result<Figures> {
-    let bed = Bed::start()?;
-    measure(&bed, &Size { nodes: size.nodes / 10, rounds: size.rounds.min(3), ..*size }, peers)?;
-    measure(&bed, size, peers)
+pub fn run(bed: &Bed, size: &Size, peers: &[String]) -> Result<Figures> {
+    measure(bed, &Size { nodes: size.nodes / 10, rounds: size.rounds.min(3), ..*size }, peers)?;
+    measure(bed, size, peers)
 }
 
 fn measure(bed: &Bed, size: &Size, peers: &[String]) -> Result<Figures> {

@@ -86,6 +86,20 @@ tests:
               summary: The oldest kubelet of n/a went backwards within the last hour.
               runbook: docs/alerts.md#plimsolloldestkubeletwentbackwards
 
+  - name: a release that fails, and one that only takes its time
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_hostedcluster_condition{namespace="n", name="a", type="ClusterVersionSucceeding", status="False"}', values: 1x40}
+      - {series: 'plimsoll_hostedcluster_condition{namespace="n", name="b", type="ClusterVersionProgressing", status="False"}', values: 1x40}
+    alert_rule_test:
+      - alertname: PlimsollReleaseFailing
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", name: a, type: ClusterVersionSucceeding}
+            exp_annotations:
+              summary: ClusterVersionSucceeding is False on n/a.
+              runbook: docs/alerts.md#plimsollreleasefailing
+
   - name: absent
     interval: 1m
     input_series:

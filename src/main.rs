@@ -11,6 +11,7 @@ mod k8s;
 mod kubelet;
 mod manager;
 mod mode;
+mod payload;
 mod shard;
 mod telemetry;
 mod text;

@@ -1,6 +1,7 @@
 //! Other people's text, made safe to show, and the grammar of our own messages.
 
 use std::fmt::Write;
+use std::time::Duration;
 
 /// Escapes whatever could move a cursor or fake a line, and cuts the result to `limit` bytes.
 pub fn printable(text: &str, limit: usize) -> String {
@@ -53,8 +54,29 @@ pub fn some_of(names: impl IntoIterator<Item = String>, total: usize) -> String 
 
 /// The SHA-256 of `bytes`, in hex. Unlike `DefaultHasher`, it is the same in every release.
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA256, bytes.as_ref());
-    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex(ring::digest::digest(&ring::digest::SHA256, bytes.as_ref()).as_ref())
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// UTF-8, or the UTF-16 that PowerShell's `>` writes, with or without a byte-order mark.
+pub fn decode(bytes: &[u8]) -> anyhow::Result<String> {
+    let unit: fn([u8; 2]) -> u16 = match bytes {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
+        _ => return Ok(String::from_utf8(bytes.to_vec())?),
+    };
+    let (pairs, []) = bytes.as_chunks() else { anyhow::bail!("its UTF-16 is cut off") };
+    Ok(String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>())?)
+}
+
+/// A flag's value such as `60s`.
+pub fn period(text: &str) -> Result<Duration, String> {
+    let period = humantime::parse_duration(text).map_err(|error| format!("{error}"))?;
+    let in_range = (Duration::from_secs(2)..=Duration::from_secs(24 * 3600)).contains(&period);
+    in_range.then_some(period).ok_or("it must be between 2s and 24h".into())
 }
 
 #[cfg(test)]

@@ -15,6 +15,13 @@ pub const ENFORCEMENT: &str = "plimsoll.dev/enforcement";
 /// Setting: the gated guest features that this cluster opts in to, separated by commas.
 pub const GUEST_FEATURES: &str = "plimsoll.dev/guest-features";
 
+/// Setting: the profile whose documents of a release payload are applied.
+pub const RELEASE_PROFILE: &str = "plimsoll.dev/release-profile";
+/// Setting: the feature set for that profile.
+pub const RELEASE_FEATURE_SET: &str = "plimsoll.dev/release-feature-set";
+/// Setting: the capabilities for that profile, separated by commas.
+pub const RELEASE_CAPABILITIES: &str = "plimsoll.dev/release-capabilities";
+
 /// Every setting. They are copied from the HostedCluster to its HostedControlPlane.
 pub const SETTINGS: &[&str] = &[
     MINIMUM_KUBELET_VERSION,
@@ -24,6 +31,9 @@ pub const SETTINGS: &[&str] = &[
     SKEW_POLICY,
     ENFORCEMENT,
     GUEST_FEATURES,
+    RELEASE_PROFILE,
+    RELEASE_FEATURE_SET,
+    RELEASE_CAPABILITIES,
 ];
 
 /// On a HostedCluster beside HyperShift: the oldest kubelet.

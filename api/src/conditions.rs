@@ -16,6 +16,13 @@ pub const KUBELETS_ALLOW_UPGRADE: &str = "KubeletsAllowUpgrade";
 /// The guest refuses nodes that join below the floor.
 pub const MINIMUM_KUBELET_VERSION_ENFORCED: &str = "MinimumKubeletVersionEnforced";
 
+/// The release that `spec.release.image` names has been loaded, and the kubelets allow it.
+pub const CLUSTER_VERSION_RELEASE_ACCEPTED: &str = "ClusterVersionReleaseAccepted";
+/// The accepted release has not completed yet.
+pub const CLUSTER_VERSION_PROGRESSING: &str = "ClusterVersionProgressing";
+/// No manifest of the accepted release is failing.
+pub const CLUSTER_VERSION_SUCCEEDING: &str = "ClusterVersionSucceeding";
+
 /// The values of [`Condition::reason`].
 pub mod reasons {
     macro_rules! reasons {
@@ -59,6 +66,16 @@ pub mod reasons {
         ABOVE_API_SERVER = "AboveAPIServer";
         /// The guest, or the credential for it, does not allow this.
         UNSUPPORTED = "Unsupported";
+        /// The release is being fetched.
+        RETRIEVING_PAYLOAD = "RetrievingPayload";
+        /// The release cannot be fetched, or does not load.
+        RETRIEVE_PAYLOAD_FAILED = "RetrievePayloadFailed";
+        /// The release is accepted.
+        PAYLOAD_LOADED = "PayloadLoaded";
+        /// No release has been accepted yet.
+        NO_RELEASE = "NoRelease";
+        /// Work is under way.
+        PROGRESSING = "Progressing";
     }
 }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::Version;
 use crate::census::KubeletCensus;
 use crate::conditions::Condition;
+use crate::release::{ReleaseSpec, SecretName, VersionStatus};
 use crate::resource::{is_default, resource};
 
 /// The API group of both kinds.
@@ -33,6 +34,12 @@ pub struct HostedClusterSpec {
     /// "true", or an RFC 3339 time: until then, the census is not written and the guest not changed.
     #[serde(skip_serializing_if = "is_default")]
     pub paused_until: Option<String>,
+    /// The release payload to keep applied to the guest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub release: ReleaseSpec,
+    /// The login for the release's registry.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pull_secret: SecretName,
     /// Configuration of the guest.
     #[serde(skip_serializing_if = "is_default")]
     pub configuration: ClusterConfiguration,
@@ -66,6 +73,9 @@ pub struct HostedClusterStatus {
     /// The oldest counted kubelet. It keeps its last value while the guest cannot be observed.
     #[serde(skip_serializing_if = "is_default")]
     pub oldest_kubelet_version: Option<Version>,
+    /// The release in force, and those before it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub version: Option<VersionStatus>,
     /// The verdicts.
     pub conditions: Vec<Condition>,
 }
@@ -93,6 +103,12 @@ resource!(
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct HostedControlPlaneSpec {
+    /// The HostedCluster's spec.release.image.
+    #[serde(skip_serializing_if = "is_default")]
+    pub release_image: String,
+    /// As on the HostedCluster, and in its namespace.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pull_secret: Option<SecretName>,
     /// As on the HostedCluster.
     #[serde(skip_serializing_if = "is_default")]
     pub paused_until: Option<String>,
@@ -112,6 +128,9 @@ pub struct HostedControlPlaneStatus {
     /// The kubelet census.
     #[serde(skip_serializing_if = "is_default")]
     pub kubelets: Option<KubeletCensus>,
+    /// The release in force, and those before it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub version_status: Option<VersionStatus>,
     /// Where HyperShift keeps the guest's admin kubeconfig.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(skip)]

@@ -9,6 +9,7 @@ pub mod census;
 pub mod conditions;
 pub mod crds;
 mod hosted;
+pub mod release;
 mod resource;
 mod version;
 

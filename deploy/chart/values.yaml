@@ -26,6 +26,11 @@ externalHcco: false
 logFormat: json
 extraArgs: []
 
+# For the ReleasePayload gate: where payloads may come from, as HOST or HOST/PATH.
+payload:
+  allowedRegistries: []
+  plainHttpRegistries: []
+
 crds:
   # A live install or upgrade adds standalone mode's CRDs where neither exists. It never changes them.
   install: true

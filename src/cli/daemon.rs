@@ -11,10 +11,11 @@ use tokio::sync::watch;
 use super::connection::ConnectionArgs;
 use super::gates::GateArgs;
 use crate::k8s::Key;
-use crate::manager::Common;
+use crate::manager::{Common, FeatureOptions};
 use crate::mode::{Choice, Enforcement};
 use crate::shard::Identity;
 use crate::telemetry::{self, Readiness, logs};
+use crate::text::period;
 
 #[derive(clap::Args)]
 pub struct LogArgs {
@@ -58,6 +59,8 @@ pub struct ControllerArgs {
     metrics_bind_address: String,
     #[command(flatten)]
     logs: LogArgs,
+    #[command(flatten)]
+    features: FeatureOptions,
 }
 
 impl ControllerArgs {
@@ -79,6 +82,7 @@ impl ControllerArgs {
         let identity =
             Identity { client: connection.client.clone(), name, lease_duration: self.lease_duration };
         let common = Common {
+            features: self.features.clone(),
             identity,
             stop,
             management: connection.client,
@@ -135,12 +139,6 @@ pub async fn until_stopped(
     }
     stop.send_replace(true);
     tokio::time::timeout(Duration::from_secs(5), work).await.unwrap_or(Ok(()))
-}
-
-pub fn period(text: &str) -> Result<Duration, String> {
-    let period = humantime::parse_duration(text).map_err(|error| format!("{error}"))?;
-    let in_range = (Duration::from_secs(2)..=Duration::from_secs(24 * 3600)).contains(&period);
-    in_range.then_some(period).ok_or("it must be between 2s and 24h".into())
 }
 
 pub fn namespace(text: &str) -> Result<String, String> {

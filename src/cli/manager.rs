@@ -10,8 +10,6 @@ use crate::manager::{self, FleetOptions};
     after_help = "Example:\n  plimsoll manager --feature-gates MinimumKubeletVersion=true --namespaces clusters"
 )]
 pub struct Args {
-    #[command(flatten)]
-    controller: ControllerArgs,
     /// Serve only the HostedClusters in these namespaces [default: all]
     #[arg(long, value_delimiter = ',', value_name = "A,B", value_parser = daemon::namespace)]
     namespaces: Vec<String>,
@@ -23,6 +21,8 @@ pub struct Args {
     external_hcco: bool,
     #[command(flatten)]
     allow: Allowances,
+    #[command(flatten)]
+    controller: ControllerArgs,
 }
 
 pub async fn run(mut args: Args) -> anyhow::Result<()> {

@@ -13,6 +13,7 @@ mod manager;
 mod node_file;
 mod nodes;
 mod output;
+mod payload;
 mod plan;
 mod roster;
 mod status;
@@ -43,6 +44,7 @@ enum Command {
     Nodes(nodes::Args),
     Check(check::Args),
     Plan(plan::Args),
+    Payload(payload::Args),
     Manager(manager::Args),
     Hcco(hcco::Args),
     Crds(crds::Args),
@@ -82,6 +84,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Nodes(args) => nodes::run(args).await?,
         Command::Check(args) => return check::run(args).await,
         Command::Plan(args) => return plan::run(args).await,
+        Command::Payload(args) => return payload::run(args).await,
         Command::Manager(args) => manager::run(args).await?,
         Command::Hcco(args) => hcco::run(args).await?,
         Command::Crds(args) => crds::run(&args)?,

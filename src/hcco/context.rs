@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use plimsoll_api::HostedControlPlane;
+use plimsoll_api::conditions::{Condition, ConditionStatus};
 use tokio::sync::watch;
 
 use super::report::Report;
@@ -31,6 +32,19 @@ impl Context {
             let part = part(report);
             std::mem::replace(part, value) != *part
         });
+    }
+
+    pub fn set_condition(
+        &self,
+        type_: &'static str,
+        status: ConditionStatus,
+        reason: &str,
+        message: impl Into<String>,
+    ) {
+        self.report(
+            |report| report.conditions.entry(type_).or_default(),
+            Condition::new(type_, status, reason, message),
+        );
     }
 
     pub async fn view_changed(&mut self) {

@@ -8,6 +8,7 @@ mod context;
 pub mod enforcement;
 mod observer;
 mod publisher;
+pub mod release;
 mod report;
 mod session;
 

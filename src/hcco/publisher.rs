@@ -66,10 +66,7 @@ pub(super) async fn publish(
         if let Some(read) = hcp.read() {
             let (wanted, has_news) = {
                 let report = report.borrow_and_update();
-                (
-                    Box::new(report.applied_to(&read, environment, plan, Utc::now())),
-                    report.census.is_some() || report.problem.is_some(),
-                )
+                (Box::new(report.applied_to(&read, environment, plan, Utc::now())), report.has_news())
             };
             postponed = Some(details_due)
                 .filter(|due| *due > Instant::now() && can_wait(environment.mode, &read, &wanted));

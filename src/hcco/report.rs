@@ -8,6 +8,7 @@ use plimsoll_api::HostedControlPlane;
 use plimsoll_api::annotations::{CLUSTER_UID, INSTALLED, KUBELET_CENSUS};
 use plimsoll_api::census::{EnforcementReport, KubeletCensus, Problem};
 use plimsoll_api::conditions::{self, Condition, ConditionStatus};
+use plimsoll_api::release::VersionStatus;
 
 use super::Environment;
 use super::session::Plan;
@@ -19,9 +20,12 @@ use crate::mode::{installed, is_same_guest};
 #[derive(Debug, Default)]
 pub struct Report {
     pub problem: Option<Problem>,
+    /// The guest's nodes have been listed. Set only where no census is taken, to stand in for it.
+    pub is_connected: bool,
     pub census: Option<KubeletCensus>,
     pub enforcement: Option<Option<EnforcementReport>>,
-    pub conditions: Vec<Condition>,
+    pub version: Option<VersionStatus>,
+    pub conditions: BTreeMap<&'static str, Condition>,
     /// Whether each controller has something in the guest to withdraw.
     pub installed: BTreeMap<&'static str, bool>,
 }
@@ -36,8 +40,13 @@ pub fn has_leftovers(environment: &Environment, hcp: &HostedControlPlane) -> boo
 impl Report {
     /// Forgets what was observed. What is stored then stands until there is news.
     pub(super) fn forget_findings(&mut self) {
-        (self.census, self.enforcement) = (None, None);
+        (self.census, self.enforcement, self.is_connected) = (None, None, false);
         self.conditions.clear();
+    }
+
+    /// Whether the guest has been read, or has failed to be, since this report began.
+    pub(super) fn has_news(&self) -> bool {
+        self.census.is_some() || self.problem.is_some() || self.is_connected
     }
 
     pub(super) fn applied_to(
@@ -59,13 +68,13 @@ impl Report {
             Some(problem) => {
                 Some(Condition::new(type_, ConditionStatus::Unknown, &problem.reason, problem.to_string()))
             }
-            None => conditions::find(&self.conditions, type_)
-                .or(conditions::find(&hcp.status.conditions, type_))
-                .cloned(),
+            None => self.conditions.get(type_).or(conditions::find(&hcp.status.conditions, type_)).cloned(),
         });
         let ours = |type_: &str| environment.reports(type_);
         wanted.status.conditions =
             merge(&hcp.status.conditions, ours, &reported.collect::<Vec<_>>(), hcp.metadata.generation, now);
+
+        wanted.status.version_status = self.version.clone().or(wanted.status.version_status);
 
         let mut names = installed(hcp);
         for (name, is_installed) in &self.installed {

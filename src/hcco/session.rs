@@ -170,7 +170,7 @@ impl Session<'_> {
         }
         if !self.plan.wanted.is_empty() {
             parts.push(Box::pin(feed.run(&self.environment.lists)));
-            parts.push(Box::pin(relay_problem(context.clone())));
+            parts.push(Box::pin(relay_problem(context.clone(), self.environment.takes_census())));
             parts.extend(
                 self.plan.controllers(self.environment).map(|controller| controller.run(context.clone())),
             );
@@ -180,14 +180,15 @@ impl Session<'_> {
 }
 
 /// A problem is only ever cleared by a complete list.
-async fn relay_problem(mut context: Context) -> Infallible {
+async fn relay_problem(mut context: Context, takes_census: bool) -> Infallible {
     loop {
         let (problem, is_current) = {
             let view = context.view.borrow_and_update();
             (view.problem.clone(), view.is_current())
         };
+        context.report(|report| &mut report.is_connected, is_current && !takes_census);
         if problem.is_some() {
-            context.report.send_modify(Report::forget_findings);
+            context.report(|report| &mut report.census, None);
         }
         if problem.is_some() || is_current {
             context.report(|report| &mut report.problem, problem);

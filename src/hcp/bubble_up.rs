@@ -15,6 +15,7 @@ use crate::hostedcluster::status::{Findings, StatusWriter};
 use crate::hostedcluster::{Evidence, Unknown, verdict};
 use crate::k8s::events::Outbox;
 use crate::k8s::{Error, Pacer, Tracked};
+use crate::mode::Mode;
 use crate::telemetry::series::Series;
 
 /// Most guests answer within this, and so their clusters are spared a write that says "waiting".
@@ -126,7 +127,11 @@ impl BubbleUp<'_> {
 
         let review_at = evidence.pause.and_then(|pause| pause.review_at(now));
         let conditions = [verdicts(&evidence), self.relayed(&placement, &evidence, &standing)].concat();
-        let findings = Findings { evidence: takes_census.then_some(evidence), conditions };
+        let version = match &placement {
+            Placement::Found(hcp) if mode == Mode::Standalone => hcp.status.version_status.clone(),
+            _ => None,
+        };
+        let findings = Findings { version, evidence: takes_census.then_some(evidence), conditions };
         pacer.end(&writer.write(&self.hc, &hc, findings).await);
         review_at
     }
@@ -138,9 +143,16 @@ impl BubbleUp<'_> {
             (Placement::Found(hcp), _) => (&hcp.status.conditions[..], Unknown::waiting_for_list()),
             _ => (&[][..], Unknown::waiting_for_list()),
         };
+        let requested =
+            evidence.settings.release.as_ref().ok().and_then(Option::as_ref).map(|release| &release.image);
+        let is_about_todays_release = matches!(placement, Placement::Found(hcp)
+            if hcp.status.version_status.as_ref().is_none_or(|status| Some(&status.requested_image) == requested));
         let wanted =
             self.environment.enabled.iter().filter(|controller| controller.is_wanted(&evidence.settings));
         let relay = |type_: &&str| match (evidence.obstacle(), conditions::find(reported, type_)) {
+            (None, Some(_)) if type_.starts_with("ClusterVersion") && !is_about_todays_release => {
+                Unknown::new(reasons::RETRIEVING_PAYLOAD, "The release is being fetched.").condition(type_)
+            }
             (None, Some(condition)) => condition.clone(),
             (obstacle, _) => obstacle.as_ref().unwrap_or(&lapse).condition(type_),
         };

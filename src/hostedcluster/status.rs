@@ -22,6 +22,8 @@ pub struct Findings {
     pub evidence: Option<Evidence>,
     /// The verdicts, and the conditions of the guest's other controllers.
     pub conditions: Vec<Condition>,
+    /// `None` leaves what is stored.
+    pub version: Option<plimsoll_api::release::VersionStatus>,
 }
 
 pub struct StatusWriter<'a> {
@@ -51,12 +53,13 @@ impl<'a> StatusWriter<'a> {
         findings: Findings,
     ) -> Result<bool, Error> {
         let (mode, now) = (self.mode, Utc::now());
-        let Findings { evidence, conditions: ours } = findings;
+        let Findings { evidence, conditions: ours, version } = findings;
         let is_ours = |type_: &str| verdict::is_verdict(mode, type_) || (self.is_relayed)(type_);
 
         let mut wanted = read.clone();
         wanted.status.conditions =
             merge(&read.status.conditions, is_ours, &ours, read.metadata.generation, now);
+        wanted.status.version = version.or(wanted.status.version);
         let oldest = evidence.as_ref().and_then(|evidence| evidence.oldest);
         mode.set_oldest(&mut wanted, oldest);
 
@@ -119,6 +122,13 @@ fn announce(stored: &[Condition], new: &Condition) -> Option<Notice> {
 }
 
 fn is_by_choice(condition: &Condition) -> bool {
-    [reasons::NO_MINIMUM, reasons::ENFORCEMENT_OFF, reasons::WARN_ONLY, reasons::RECONCILIATION_PAUSED]
+    condition.type_ == conditions::CLUSTER_VERSION_PROGRESSING
+        || [
+            reasons::RETRIEVING_PAYLOAD,
+            reasons::NO_MINIMUM,
+            reasons::ENFORCEMENT_OFF,
+            reasons::WARN_ONLY,
+            reasons::RECONCILIATION_PAUSED,
+        ]
         .contains(&condition.reason.as_str())
 }

@@ -8,6 +8,6 @@ mod tally;
 pub mod upgrade_path;
 
 pub use offenders::{Offenders, doubt};
-pub use rules::Rule;
+pub use rules::{Answer, Rule};
 pub use skew::{Minor, SkewPolicy};
 pub use tally::{Bucket, Tally};

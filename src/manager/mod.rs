@@ -10,6 +10,7 @@ use std::time::Duration;
 use plimsoll_featuregates::FeatureGates;
 use tokio::sync::watch;
 
+pub use self::controllers::FeatureOptions;
 pub use self::fleet::{FleetOptions, run_fleet};
 pub use self::one_guest::run_guest;
 use self::watches::Watches;
@@ -27,6 +28,7 @@ pub struct Common {
     pub mode: Choice,
     pub grace: Duration,
     pub default_enforcement: Enforcement,
+    pub features: FeatureOptions,
     pub readiness: Readiness,
     pub identity: Identity,
     /// Turns true when the process is to hand back its Leases and end.

@@ -9,13 +9,15 @@ use plimsoll_api::annotations::{
     self, CLUSTER, CLUSTER_UID, KUBELET_CENSUS, LAST_PAUSE, OLDEST_KUBELET_VERSION, PAUSED_UNTIL,
 };
 use plimsoll_api::census::KubeletCensus;
-use plimsoll_api::{
-    ClusterConfiguration, HostedCluster, HostedControlPlane, Version, control_plane_namespace,
-};
+use plimsoll_api::{HostedCluster, HostedControlPlane, Version, control_plane_namespace};
 
 pub use detect::{Choice, Undetected, detect};
 pub use pause::Pause;
-pub use settings::{Enforcement, GuestSettings, Settings, census_settings, is_same_guest};
+use settings::Fields;
+pub use settings::{
+    Enforcement, FEATURE_SETS, GuestSettings, ReleaseSettings, Settings, census_settings, feature_set,
+    is_same_guest,
+};
 
 use crate::guest::SecretRef;
 use crate::k8s::Key;
@@ -58,15 +60,24 @@ pub fn installed(hcp: &HostedControlPlane) -> std::collections::BTreeSet<&str> {
 
 impl Mode {
     pub fn cluster_settings(self, hc: &HostedCluster) -> Settings {
-        Settings::parse(self.floor_field(&hc.spec.configuration), hc.annotations())
+        let floor = hc.spec.configuration.node.minimum_kubelet_version.as_deref();
+        self.settings(
+            Fields { floor, release_image: &hc.spec.release.image, pull_secret: &hc.spec.pull_secret.name },
+            hc.annotations(),
+        )
     }
 
     pub fn control_plane_settings(self, hcp: &HostedControlPlane) -> Settings {
-        Settings::parse(self.floor_field(&hcp.spec.configuration), hcp.annotations())
+        let floor = hcp.spec.configuration.node.minimum_kubelet_version.as_deref();
+        let pull_secret = hcp.spec.pull_secret.as_ref().map_or("", |secret| &secret.name);
+        self.settings(
+            Fields { floor, release_image: &hcp.spec.release_image, pull_secret },
+            hcp.annotations(),
+        )
     }
 
-    fn floor_field(self, configuration: &ClusterConfiguration) -> Option<&str> {
-        configuration.node.minimum_kubelet_version.as_deref().filter(|_| self == Self::Standalone)
+    fn settings(self, fields: Fields, annotations: &std::collections::BTreeMap<String, String>) -> Settings {
+        Settings::parse(&if self == Self::Standalone { fields } else { Fields::default() }, annotations)
     }
 
     /// `hcp` with the settings of `hc`. `paused` is whether `hc` is paused now.
@@ -89,6 +100,9 @@ impl Mode {
             Self::Hypershift => set_entry(entries, PAUSED_UNTIL, hc.spec.paused_until.as_ref()),
             Self::Standalone => {
                 hcp.spec.paused_until = hc.spec.paused_until.clone();
+                hcp.spec.release_image = hc.spec.release.image.clone();
+                hcp.spec.pull_secret =
+                    Some(hc.spec.pull_secret.clone()).filter(|secret| !secret.name.is_empty());
                 hcp.spec.configuration = hc.spec.configuration.clone();
             }
         }

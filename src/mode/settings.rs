@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use http::Uri;
 use plimsoll_api::Version;
 use plimsoll_api::annotations::{
-    CLUSTER_UID, ENFORCEMENT, EXCLUDE_NODES, KUBECONFIG_SECRET, LAST_PAUSE, MINIMUM_KUBELET_VERSION, SERVER,
-    SKEW_POLICY,
+    CLUSTER_UID, ENFORCEMENT, EXCLUDE_NODES, KUBECONFIG_SECRET, LAST_PAUSE, MINIMUM_KUBELET_VERSION,
+    RELEASE_CAPABILITIES, RELEASE_FEATURE_SET, RELEASE_PROFILE, SERVER, SKEW_POLICY,
 };
 
 use crate::guest::kubeconfig::https_url;
@@ -24,6 +24,49 @@ pub struct Settings {
     pub guest: Result<GuestSettings, String>,
     pub skew_policy: Result<Option<SkewPolicy>, String>,
     pub enforcement: Result<Option<Enforcement>, String>,
+    pub release: Result<Option<ReleaseSettings>, String>,
+}
+
+/// The settings that standalone mode keeps in a spec. Beside HyperShift, none of these is ours.
+#[derive(Default)]
+pub(super) struct Fields<'a> {
+    pub floor: Option<&'a str>,
+    pub release_image: &'a str,
+    pub pull_secret: &'a str,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReleaseSettings {
+    pub image: String,
+    pub pull_secret: Option<String>,
+    pub profile: Option<String>,
+    pub feature_set: &'static str,
+    pub capabilities: Vec<String>,
+}
+
+/// OpenShift's feature sets, by which a payload's documents are chosen.
+pub const FEATURE_SETS: [&str; 5] =
+    ["Default", "TechPreviewNoUpgrade", "DevPreviewNoUpgrade", "CustomNoUpgrade", "OKD"];
+
+pub fn feature_set(name: &str) -> Result<&'static str, String> {
+    FEATURE_SETS
+        .into_iter()
+        .find(|known| *known == name)
+        .ok_or_else(|| format!("use one of {}", FEATURE_SETS.join(", ")))
+}
+
+impl ReleaseSettings {
+    fn parse(fields: &Fields, annotations: &Annotations) -> Result<Option<Self>, String> {
+        let names = |list: &str| Ok(list.split(',').map(|name| name.trim().to_owned()).collect());
+        let settings = Self {
+            image: printable(fields.release_image, 1024),
+            pull_secret: Some(printable(fields.pull_secret, 253)).filter(|name| !name.is_empty()),
+            profile: setting(annotations, RELEASE_PROFILE, |name| Ok(name.to_owned()))?,
+            feature_set: setting(annotations, RELEASE_FEATURE_SET, feature_set)?.unwrap_or(FEATURE_SETS[0]),
+            capabilities: setting(annotations, RELEASE_CAPABILITIES, names)?.unwrap_or_default(),
+        };
+        Ok((!settings.image.is_empty()).then_some(settings))
+    }
 }
 
 /// What happens to a node that joins below the floor.
@@ -61,12 +104,13 @@ pub struct GuestSettings {
 }
 
 impl Settings {
-    pub(super) fn parse(floor_field: Option<&str>, annotations: &Annotations) -> Self {
-        let typed = [floor_field, annotations.get(MINIMUM_KUBELET_VERSION).map(String::as_str)];
+    pub(super) fn parse(fields: &Fields, annotations: &Annotations) -> Self {
+        let typed = [fields.floor, annotations.get(MINIMUM_KUBELET_VERSION).map(String::as_str)];
         let floor =
             typed.into_iter().flatten().find(|text| !text.trim().is_empty()).map(floor::parse).transpose();
         Self {
             floor: floor.map_err(|error| format!("The minimum kubelet version {error}")),
+            release: ReleaseSettings::parse(fields, annotations),
             guest: GuestSettings::parse(annotations),
             skew_policy: setting(annotations, SKEW_POLICY, str::parse),
             enforcement: setting(annotations, ENFORCEMENT, Enforcement::parse),
@@ -75,7 +119,11 @@ impl Settings {
 
     /// The first unusable setting, the floor aside.
     pub fn first_error(&self) -> Option<&String> {
-        self.guest.as_ref().err().or(self.skew_policy.as_ref().err()).or(self.enforcement.as_ref().err())
+        let Self { guest, skew_policy, enforcement, release, .. } = self;
+        [guest.as_ref().err(), skew_policy.as_ref().err(), enforcement.as_ref().err(), release.as_ref().err()]
+            .into_iter()
+            .flatten()
+            .next()
     }
 }
 
@@ -135,7 +183,10 @@ mod tests {
     use super::*;
 
     fn parse(field: Option<&str>, key: &str, value: &str) -> Settings {
-        Settings::parse(field, &BTreeMap::from([(key.into(), value.into())]))
+        Settings::parse(
+            &Fields { floor: field, ..Fields::default() },
+            &BTreeMap::from([(key.into(), value.into())]),
+        )
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod daemon;
 pub mod mock_guest;
 pub mod proxy;
+pub mod registry;
 mod servers;
 mod world;
 
@@ -104,6 +105,17 @@ pub fn kubectl(server: &plimsoll_testbed::ApiServer) -> Command {
     let kubeconfig = server.kubeconfig_file(&unique("kubectl")).unwrap();
     command.arg("--cache-dir").arg(kubeconfig.with_extension("cache")).arg("--kubeconfig").arg(kubeconfig);
     command
+}
+
+/// A namespaced CRD that accepts anything.
+pub fn open_definition(group: &str, kind: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+                 "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]},
+    })
 }
 
 pub fn repository(path: &str) -> PathBuf {

@@ -15,6 +15,11 @@ const GATED_FIELDS: &[(Gate, &[&str])] = &[
     (Gate::MinimumKubeletVersion, &["spec", "configuration", "node"]),
     (Gate::MinimumKubeletVersion, &["status", "oldestKubeletVersion"]),
     (Gate::MinimumKubeletVersion, &["status", "kubelets"]),
+    (Gate::ReleasePayload, &["spec", "release"]),
+    (Gate::ReleasePayload, &["spec", "releaseImage"]),
+    (Gate::ReleasePayload, &["spec", "pullSecret"]),
+    (Gate::ReleasePayload, &["status", "version"]),
+    (Gate::ReleasePayload, &["status", "versionStatus"]),
 ];
 
 /// The management cluster's CRDs, with the fields of the given gates.

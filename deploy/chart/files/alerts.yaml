@@ -47,6 +47,13 @@ groups:
         annotations:
           summary: "The oldest kubelet of {{ $labels.namespace }}/{{ $labels.name }} went backwards within the last hour."
           runbook: docs/alerts.md#plimsolloldestkubeletwentbackwards
+      - alert: PlimsollReleaseFailing
+        expr: max by (namespace, name, type) (plimsoll_hostedcluster_condition{type=~"ClusterVersion(Succeeding|ReleaseAccepted)", status="False"}) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.type }} is False on {{ $labels.namespace }}/{{ $labels.name }}."
+          runbook: docs/alerts.md#plimsollreleasefailing
       - alert: PlimsollAbsent
         expr: absent(plimsoll_shards_owned) or sum by (scope) (plimsoll_shards_owned) < 16
         for: 5m

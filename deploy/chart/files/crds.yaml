@@ -62,6 +62,20 @@ spec:
               pausedUntil:
                 description: "\"true\", or an RFC 3339 time: until then, the census is not written and the guest not changed."
                 type: string
+              pullSecret:
+                description: The login for the release's registry.
+                properties:
+                  name:
+                    description: Its name.
+                    type: string
+                type: object
+              release:
+                description: The release payload to keep applied to the guest.
+                properties:
+                  image:
+                    description: "The image that holds the payload. A digest is safer than a tag: signatures are not checked."
+                    type: string
+                type: object
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
@@ -108,6 +122,63 @@ spec:
                   observed.
                 pattern: ^[0-9]{1,9}[.][0-9]{1,9}[.][0-9]{1,9}$
                 type: string
+              version:
+                description: The release in force, and those before it.
+                properties:
+                  desired:
+                    description: The last release that was accepted.
+                    properties:
+                      channels:
+                        description: The update channels that it is in.
+                        items:
+                          type: string
+                        type: array
+                      digest:
+                        description: >-
+                          What the image resolved to when it was accepted. A tag that moves later changes
+                          nothing.
+                        type: string
+                      image:
+                        description: As it was asked for.
+                        type: string
+                      url:
+                        description: Its release notes.
+                        type: string
+                      version:
+                        description: From its metadata. A plain payload has none.
+                        type: string
+                    type: object
+                  history:
+                    description: Newest first.
+                    items:
+                      description: One attempt to reach a release.
+                      properties:
+                        completionTime:
+                          description: When it completed, or was superseded.
+                          type: string
+                        image:
+                          description: The release's image.
+                          type: string
+                        startedTime:
+                          description: When it was accepted, in RFC 3339.
+                          type: string
+                        state:
+                          description: Completed once every manifest has been applied, and Partial until then.
+                          type: string
+                        verified:
+                          description: "Always false: signatures are not checked."
+                          type: boolean
+                        version:
+                          description: The release's version.
+                          type: string
+                      type: object
+                    type: array
+                  requestedImage:
+                    description: >-
+                      The image that the ClusterVersion conditions speak of. It may not have been
+                      accepted.
+                    type: string
+                type: object
             type: object
         type: object
     served: true
@@ -164,6 +235,16 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               pausedUntil:
                 description: As on the HostedCluster.
+                type: string
+              pullSecret:
+                description: As on the HostedCluster, and in its namespace.
+                properties:
+                  name:
+                    description: Its name.
+                    type: string
+                type: object
+              releaseImage:
+                description: The HostedCluster's spec.release.image.
                 type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
@@ -332,6 +413,63 @@ spec:
                 description: The oldest counted kubelet.
                 pattern: ^[0-9]{1,9}[.][0-9]{1,9}[.][0-9]{1,9}$
                 type: string
+              versionStatus:
+                description: The release in force, and those before it.
+                properties:
+                  desired:
+                    description: The last release that was accepted.
+                    properties:
+                      channels:
+                        description: The update channels that it is in.
+                        items:
+                          type: string
+                        type: array
+                      digest:
+                        description: >-
+                          What the image resolved to when it was accepted. A tag that moves later changes
+                          nothing.
+                        type: string
+                      image:
+                        description: As it was asked for.
+                        type: string
+                      url:
+                        description: Its release notes.
+                        type: string
+                      version:
+                        description: From its metadata. A plain payload has none.
+                        type: string
+                    type: object
+                  history:
+                    description: Newest first.
+                    items:
+                      description: One attempt to reach a release.
+                      properties:
+                        completionTime:
+                          description: When it completed, or was superseded.
+                          type: string
+                        image:
+                          description: The release's image.
+                          type: string
+                        startedTime:
+                          description: When it was accepted, in RFC 3339.
+                          type: string
+                        state:
+                          description: Completed once every manifest has been applied, and Partial until then.
+                          type: string
+                        verified:
+                          description: "Always false: signatures are not checked."
+                          type: boolean
+                        version:
+                          description: The release's version.
+                          type: string
+                      type: object
+                    type: array
+                  requestedImage:
+                    description: >-
+                      The image that the ClusterVersion conditions speak of. It may not have been
+                      accepted.
+                    type: string
+                type: object
             type: object
         type: object
     served: true

@@ -52,6 +52,12 @@ spec:
             {{- with .Values.namespaces }}
             - --namespaces={{ join "," . }}
             {{- end }}
+            {{- range .Values.payload.allowedRegistries }}
+            - {{ print "--payload-allowed-registries=" . | quote }}
+            {{- end }}
+            {{- range .Values.payload.plainHttpRegistries }}
+            - {{ print "--payload-plain-http-registries=" . | quote }}
+            {{- end }}
             {{- if .Values.externalHcco }}
             - --external-hcco
             {{- end }}

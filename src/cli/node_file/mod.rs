@@ -12,17 +12,19 @@ use serde_json::Value;
 
 use crate::guest::SlimNode;
 use crate::k8s::yaml;
-use crate::text::quote;
+use crate::text::{decode, quote};
 
 const MAX_BYTES: u64 = 1 << 30;
 
 pub fn read(input: impl Read) -> Result<Vec<SlimNode>> {
     let mut bytes = Vec::new();
     ensure!(input.take(MAX_BYTES).read_to_end(&mut bytes)? as u64 != MAX_BYTES, "it is larger than 1 GiB");
-    let text = without_colours(&decode(&bytes)?)
-        .replace("\r\n", "\n")
-        .replace('\r', "\n")
-        .replace(['\u{feff}', '\u{1a}'], "");
+    // Everything that decides a verdict is ASCII, so a legacy code page does no harm.
+    let text = decode(&bytes).or_else(|error| {
+        if bytes.contains(&0) { Err(error) } else { Ok(String::from_utf8_lossy(&bytes).into()) }
+    })?;
+    let text =
+        without_colours(&text).replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\u{1a}'], "");
     // Blanked and not removed, so that errors give the file's own line numbers.
     let text: String =
         text.split_inclusive('\n').map(|line| if is_terminal_litter(line) { "\n" } else { line }).collect();
@@ -48,18 +50,6 @@ pub fn read(input: impl Read) -> Result<Vec<SlimNode>> {
         );
     }
     Ok(by_name.into_values().collect())
-}
-
-/// UTF-8, or the UTF-16 that PowerShell's `>` writes, with or without a byte-order mark.
-fn decode(bytes: &[u8]) -> Result<String> {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
-        // Everything that decides a verdict is ASCII, so a legacy code page does no harm.
-        _ => return Ok(String::from_utf8_lossy(bytes).into_owned()),
-    };
-    let (pairs, []) = bytes.as_chunks() else { bail!("its UTF-16 is cut off") };
-    String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).context("it is not valid UTF-16")
 }
 
 /// Drops the colour codes of kubecolor and of terminal recordings. Other escapes stay, to be refused.

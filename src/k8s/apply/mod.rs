@@ -1,6 +1,11 @@
 //! The one apply engine: server-side apply, but only where something differs.
 
+mod discovery;
 mod drift;
+
+use std::borrow::Cow;
+
+pub use discovery::{Discovery, Location, ObjectId};
 
 use serde_json::{Value, json};
 
@@ -9,7 +14,7 @@ use super::{Client, Error};
 use crate::text::sha256;
 
 /// Tells when the manifest has changed, which shows fields that it no longer has.
-const HASH: &str = "plimsoll.dev/applied-hash";
+pub const HASH: &str = "plimsoll.dev/applied-hash";
 
 /// An object as we want it.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +26,16 @@ impl Manifest {
         let hash = sha256(object.to_string());
         object["metadata"]["annotations"][HASH] = json!(hash[..20]);
         Self(object)
+    }
+
+    /// With `""`, in none.
+    pub fn in_namespace(&self, namespace: &str) -> Cow<'_, Self> {
+        if self.0["metadata"]["namespace"].as_str().unwrap_or_default() == namespace {
+            return Cow::Borrowed(self);
+        }
+        let mut moved = self.clone();
+        moved.0["metadata"]["namespace"] = json!(Some(namespace).filter(|namespace| !namespace.is_empty()));
+        Cow::Owned(moved)
     }
 
     pub fn object(&self) -> &Value {
@@ -35,6 +50,8 @@ pub enum Tenure {
     Shared,
     /// A field that anyone adds to `spec` is drift.
     Sole,
+    /// We only create it. After that it is others' to change.
+    Seed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,6 +100,7 @@ impl Applier<'_> {
         let hash = |object: &Value| object["metadata"]["annotations"][HASH].clone();
         match live {
             None => Outcome::Created,
+            Some(_) if tenure == Tenure::Seed => Outcome::Unchanged,
             Some(live) if tenure == Tenure::Sole && drift::has_foreign_spec(live, self.manager) => {
                 Outcome::Mended
             }

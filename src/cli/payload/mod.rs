@@ -1,0 +1,201 @@
+//! `plimsoll payload`.
+
+mod apply;
+mod diff;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use oci_client::secrets::RegistryAuth;
+use serde::Serialize;
+
+use super::connection::ConnectionArgs;
+use super::daemon;
+use super::output::{self, Cell, FormatArgs};
+use crate::k8s::apply::ObjectId;
+use crate::payload::{
+    self, Action, Cache, Document, Files, Image, Inventory, Registries, Selection, pull_secret,
+};
+
+/// List, compare or apply a payload of manifests
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  plimsoll payload diff ./payload --profile ibm-cloud-managed")]
+pub struct Args {
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Print the documents that are included. It needs no cluster
+    #[command(after_help = "Example:\n  plimsoll payload list registry.example.com/release:4.21.0 -o json")]
+    List {
+        #[command(flatten)]
+        source: SourceArgs,
+        #[command(flatten)]
+        format: FormatArgs,
+    },
+    /// Show what `apply` would change, with Secrets' values hidden. Exits 1 if there is anything
+    #[command(after_help = "Example:\n  plimsoll payload diff ./payload --inventory addons")]
+    Diff {
+        #[command(flatten)]
+        source: SourceArgs,
+        #[command(flatten)]
+        target: TargetArgs,
+    },
+    /// Apply it. Exits 1 if it does not get to the end
+    #[command(after_help = "Example:\n  plimsoll payload apply ./payload --inventory addons")]
+    Apply {
+        #[command(flatten)]
+        source: SourceArgs,
+        #[command(flatten)]
+        target: TargetArgs,
+        /// How long to wait for Jobs, operators and workloads
+        #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = humantime::parse_duration)]
+        timeout: std::time::Duration,
+    },
+}
+
+#[derive(clap::Args)]
+struct SourceArgs {
+    /// A directory, or an image with its registry named
+    source: String,
+    /// Include only the documents annotated for this profile. Without one, nothing is filtered
+    #[arg(long)]
+    profile: Option<String>,
+    /// With a profile: the cluster's feature set
+    #[arg(long, default_value = "Default", value_name = "SET", value_parser = crate::mode::feature_set)]
+    feature_set: &'static str,
+    /// With a profile: the capabilities that are enabled [default: none]
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    capabilities: Vec<String>,
+    /// A Docker config file with the registry's login
+    #[arg(long, value_name = "FILE")]
+    pull_secret: Option<PathBuf>,
+    /// Speak plain HTTP to the registry
+    #[arg(long)]
+    plain_http: bool,
+    /// For a directory: what {{ .ReleaseImage }} renders as
+    #[arg(long, default_value = "localhost/release:latest", value_name = "IMAGE")]
+    release_image: String,
+}
+
+#[derive(clap::Args)]
+struct TargetArgs {
+    #[command(flatten)]
+    connection: ConnectionArgs,
+    /// Record what is applied under this name, and prune what an earlier payload recorded and this one lacks
+    #[arg(long, value_name = "NAME", value_parser = daemon::object_name)]
+    inventory: Option<String>,
+    /// Treat it as an update: run levels in order, waits, and delete annotations. An inventory that exists implies it
+    #[arg(long)]
+    update: bool,
+}
+
+struct Selected {
+    documents: Vec<Arc<Document>>,
+    has_run_levels: bool,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    match args.verb {
+        Verb::List { source, format } => list(&source.select().await?, &format).map(|()| ExitCode::SUCCESS),
+        Verb::Diff { source, target } => diff::run(&source.select().await?, &target.open().await?).await,
+        Verb::Apply { source, target, timeout } => {
+            apply::run(&source.select().await?, &target.open().await?, timeout).await
+        }
+    }
+}
+
+impl SourceArgs {
+    async fn select(&self) -> Result<Selected> {
+        let selection = Selection {
+            profile: self.profile.clone(),
+            feature_set: self.feature_set,
+            capabilities: self.capabilities.clone(),
+        };
+        let select = async {
+            let payload = match Path::new(&self.source).exists() {
+                true => Arc::new(payload::load(
+                    &Files::from_directory(self.source.as_ref())?,
+                    &self.release_image,
+                    self.profile.as_deref(),
+                )?),
+                false => self.pull(&self.source.parse().context("there is no such directory")?).await?,
+            };
+            anyhow::Ok(Selected {
+                documents: selection.of(&payload)?,
+                has_run_levels: payload.version.is_some(),
+            })
+        };
+        select.await.with_context(|| format!("cannot load {}", self.source))
+    }
+
+    async fn pull(&self, image: &Image) -> Result<Arc<payload::Payload>> {
+        let read = |path: &PathBuf| {
+            std::fs::read(path).map_err(Into::into).and_then(|config| pull_secret::login(&config, image))
+        };
+        let login =
+            self.pull_secret.as_ref().map_or(Ok(RegistryAuth::Anonymous), read).context("--pull-secret")?;
+        let named = vec![image.registry().to_owned()];
+        let registries = Registries {
+            payload_plain_http_registries: if self.plain_http { named.clone() } else { Vec::new() },
+            payload_allowed_registries: named,
+        };
+        Ok(Cache::new(registries).fetch(image, login, self.profile.as_deref()).await?.payload)
+    }
+}
+
+struct Target {
+    client: crate::k8s::Client,
+    inventory: Option<Inventory>,
+    recorded: std::collections::BTreeSet<ObjectId>,
+    phase: payload::Phase,
+}
+
+impl TargetArgs {
+    async fn open(&self) -> Result<Target> {
+        let (client, inventory) =
+            (self.connection.connect().await?.client, self.inventory.as_deref().map(Inventory::named));
+        let recorded = match &inventory {
+            Some(inventory) => inventory.read(&client).await.context("cannot read the inventory")?,
+            None => Default::default(),
+        };
+        let phase = if self.update || !recorded.is_empty() {
+            payload::Phase::Update
+        } else {
+            payload::Phase::Install
+        };
+        Ok(Target { client, inventory, recorded, phase })
+    }
+}
+
+fn list(selected: &Selected, format: &FormatArgs) -> Result<()> {
+    #[derive(Serialize)]
+    struct Item<'a> {
+        #[serde(flatten)]
+        id: &'a ObjectId,
+        action: Action,
+        file: &'a str,
+        position: usize,
+    }
+    let items = Vec::from_iter(selected.documents.iter().map(|d| Item {
+        id: &d.id,
+        action: d.action,
+        file: &d.file,
+        position: d.position,
+    }));
+    let cells = |item: &Item| {
+        vec![
+            ("KIND", Cell::of(&item.id.kind)),
+            ("NAMESPACE", Cell::maybe(Some(&item.id.namespace))),
+            ("NAME", Cell::of(&item.id.name)),
+            ("ACTION", Cell::maybe(serde_json::json!(item.action).as_str())),
+            ("FILE", Cell::of(item.file)),
+        ]
+    };
+    output::print(&format.render(&items, |_| output::table(items.iter().map(cells)))?)?;
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! Whether a release may start, and what its history then says. No I/O.
+
+use chrono::{DateTime, Utc};
+use plimsoll_api::census::KubeletCensus;
+use plimsoll_api::conditions::ConditionStatus;
+use plimsoll_api::release::{HistoryEntry, MAX_HISTORY, Release, VersionStatus};
+
+use crate::k8s::conditions::timestamp;
+use crate::kubelet::{Answer, Minor, Rule, SkewPolicy};
+use crate::payload::{Payload, Phase};
+
+const COMPLETED: &str = "Completed";
+
+/// What stands against the release. Even one that states no version needs a census without doubt.
+pub fn objection(payload: &Payload, policy: SkewPolicy, census: &KubeletCensus) -> Option<Answer> {
+    let skew = payload.kubernetes.map(|version| Rule::control_plane(policy, Minor::of(version)));
+    let rules = skew.into_iter().chain([Rule::Minimum(payload.minimum_kubelet.unwrap_or_default())]);
+    let objections =
+        rules.map(|rule| rule.ask(census)).filter(|answer| answer.status != ConditionStatus::True);
+    objections.min_by_key(|answer| answer.status != ConditionStatus::False)
+}
+
+pub fn accept(status: &mut VersionStatus, image: &str, digest: &str, payload: &Payload, now: DateTime<Utc>) {
+    let (mut release, mut entry) = (Release::default(), HistoryEntry::default());
+    release.version = payload.version.as_ref().map(ToString::to_string).unwrap_or_default();
+    (release.image, release.digest) = (image.into(), digest.into());
+    (release.url, release.channels) = (payload.url.clone(), payload.channels.clone());
+    (entry.state, entry.started_time) = ("Partial".into(), timestamp(now));
+    (entry.version, entry.image) = (release.version.clone(), image.into());
+
+    if let Some(superseded) = status.history.first_mut() {
+        superseded.completion_time.get_or_insert_with(|| timestamp(now));
+    }
+    status.history.insert(0, entry);
+    if status.history.len() > MAX_HISTORY {
+        // Never the last that completed, or an update would turn into an install.
+        let last_completed = status.history.iter().position(|entry| entry.state == COMPLETED);
+        status.history.remove(if last_completed == Some(MAX_HISTORY) {
+            MAX_HISTORY - 1
+        } else {
+            MAX_HISTORY
+        });
+    }
+    status.desired = release;
+}
+
+pub fn complete(status: &mut VersionStatus, now: DateTime<Utc>) {
+    if let Some(entry) = status.history.first_mut().filter(|entry| entry.state != COMPLETED) {
+        (entry.state, entry.completion_time) = (COMPLETED.into(), Some(timestamp(now)));
+    }
+}
+
+pub fn phase(status: &VersionStatus) -> Phase {
+    match status.history.iter().position(|entry| entry.state == COMPLETED) {
+        None => Phase::Install,
+        Some(0) => Phase::Reconcile,
+        Some(_) => Phase::Update,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_run_of_abandoned_updates_stays_an_update() {
+        let (mut status, now) = (VersionStatus::default(), DateTime::UNIX_EPOCH);
+        accept(&mut status, "first", "", &Payload::default(), now);
+        assert_eq!(phase(&status), Phase::Install);
+        complete(&mut status, now);
+        assert_eq!(phase(&status), Phase::Reconcile);
+        (0..150).for_each(|n| accept(&mut status, &n.to_string(), "", &Payload::default(), now));
+        assert_eq!((phase(&status), status.history.len()), (Phase::Update, MAX_HISTORY));
+        assert!(status.history[1].state == "Partial" && status.history[1].completion_time.is_some());
+    }
+}

@@ -1,0 +1,84 @@
+//! A payload's files, held in memory. Nothing is ever unpacked to disk.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::text::quote;
+
+const MAX_BYTES: usize = 64 << 20;
+const MAX_FILES: usize = 10_000;
+
+/// By path from the root, in byte order. `None` is a link or device, which is never followed.
+#[derive(Default)]
+pub struct Files {
+    pub(super) entries: BTreeMap<String, Option<Vec<u8>>>,
+    /// Counts replaced files too, so that it bounds the work as well as the memory.
+    bytes: usize,
+}
+
+impl Files {
+    pub(super) fn add(&mut self, path: String, content: Option<impl Read>) -> Result<()> {
+        let mut bytes = Vec::new();
+        let room = MAX_BYTES.saturating_sub(self.bytes) as u64 + 1;
+        let read = content.map(|content| content.take(room).read_to_end(&mut bytes)).transpose();
+        let is_file = read.with_context(|| format!("cannot read {}", quote(&path)))?.is_some();
+        self.bytes += bytes.len() + path.len();
+        ensure!(self.bytes <= MAX_BYTES, "the payload is larger than 64 MiB");
+        ensure!(self.entries.len() < MAX_FILES, "the payload has more than 10,000 files");
+        self.entries.insert(path, is_file.then_some(bytes));
+        Ok(())
+    }
+
+    /// Hidden files are left out, and links are followed only within `root`.
+    pub fn from_directory(root: &Path) -> Result<Self> {
+        let mut files = Self::default();
+        files.add_folder(
+            &root.canonicalize().with_context(|| format!("cannot read {}", root.display()))?,
+            "",
+        )?;
+        Ok(files)
+    }
+
+    fn add_folder(&mut self, root: &Path, prefix: &str) -> Result<()> {
+        for entry in std::fs::read_dir(root.join(prefix))
+            .with_context(|| format!("cannot read the folder {}", quote(prefix)))?
+        {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let path = format!("{prefix}{name}");
+            match entry.path().canonicalize().ok().filter(|target| target.starts_with(root)) {
+                _ if name.starts_with('.') => {}
+                Some(target) if target.is_dir() && path.matches('/').count() < 2 => {
+                    self.add_folder(root, &format!("{path}/"))?
+                }
+                Some(target) if target.is_file() => {
+                    let file = std::fs::File::open(target)
+                        .with_context(|| format!("cannot read {}", quote(&path)))?;
+                    self.add(path, Some(file))?;
+                }
+                _ => self.add(path, None::<&[u8]>)?,
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn text(&self, path: &str) -> Result<String> {
+        let entry = self.entries.get(path).context("it is missing")?;
+        crate::text::decode(
+            entry.as_deref().context(
+                "it is no regular file, and links out of the payload or in an image are not followed",
+            )?,
+        )
+    }
+
+    pub(super) fn has_folder(&self, folder: &str) -> bool {
+        self.entries.keys().any(|path| path.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/')))
+    }
+}
+
+pub(super) fn is_manifest(path: &str) -> bool {
+    [".yaml", ".yml", ".json"].iter().any(|extension| path.ends_with(extension))
+}

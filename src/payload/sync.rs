@@ -1,0 +1,217 @@
+//! One pass over a payload. A pass can be dropped at any point, and the next starts from the top.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use serde_json::Value;
+
+use super::order::{self, Chain};
+use super::{Action, Document, Inventory, Phase, health};
+use crate::k8s::apply::{Applier, Discovery, Location, ObjectId, Outcome, Tenure};
+use crate::k8s::{Backoff, Client, Error};
+
+pub const FIELD_MANAGER: &str = "plimsoll-payload";
+/// With backoff, about six seconds for a new CRD to be established and discovered.
+const LOOKS: usize = 12;
+
+/// Why a pass did not get to the end.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Obstacle {
+    /// `None` if nothing has failed, and there is only something to wait for.
+    pub reason: Option<&'static str>,
+    pub message: String,
+}
+
+impl Obstacle {
+    pub fn failure(reason: &'static str, subject: impl Display, cause: impl Display) -> Self {
+        Self { reason: Some(reason), message: format!("{subject}: {cause}.") }
+    }
+
+    pub fn wait(subject: impl Display, cause: &str) -> Self {
+        Self { reason: None, message: format!("{subject}: {cause}.") }
+    }
+
+    fn refused(subject: impl Display, error: Error) -> Self {
+        let reason = match error.code().map(|code| code.as_u16()) {
+            Some(400 | 422) => "UpdatePayloadResourceInvalid",
+            Some(401 | 403) => "UpdatePayloadResourceForbidden",
+            Some(404) => {
+                return Self::failure(
+                    "UpdatePayloadResourceNotFound",
+                    subject,
+                    format!("{error}, so its namespace may be missing"),
+                );
+            }
+            _ => "UpdatePayloadFailed",
+        };
+        Self::failure(reason, subject, error)
+    }
+}
+
+/// What was done about one object.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Applied(Outcome),
+    Deleted,
+    Pruned,
+}
+
+pub struct Pass<'a> {
+    pub client: &'a Client,
+    pub documents: &'a [Arc<Document>],
+    pub has_run_levels: bool,
+    pub phase: Phase,
+    /// Without one, nothing is pruned.
+    pub inventory: Option<&'a Inventory>,
+    /// Hears of each object that is done, or has been written and is not yet healthy.
+    pub progress: &'a dyn Fn(&ObjectId, Step, bool),
+}
+
+#[derive(Default)]
+struct Notes {
+    discovery: Discovery,
+    uids: RefCell<BTreeSet<String>>,
+}
+
+impl Pass<'_> {
+    pub async fn run(&self) -> Result<(), Obstacle> {
+        let (notes, entries) = (Notes::default(), Inventory::entries(self.documents));
+        let Some(inventory) = self.inventory else { return self.apply_all(&notes).await };
+        let about_inventory =
+            |error| Obstacle::refused(format!("The inventory, ConfigMap {}", inventory.key()), error);
+
+        // Recorded first, so that a release that is abandoned halfway is still pruned by the next.
+        let recorded = inventory.read(self.client).await.map_err(about_inventory)?;
+        if !entries.is_subset(&recorded) {
+            inventory.write(self.client, &(&recorded | &entries)).await.map_err(about_inventory)?;
+        }
+        self.apply_all(&notes).await?;
+        for id in recorded.difference(&entries) {
+            self.prune(id, &notes)
+                .await
+                .map_err(|error| Obstacle::refused(format!("Pruning {id}"), error))?;
+        }
+        if !recorded.is_subset(&entries) {
+            inventory.write(self.client, &entries).await.map_err(about_inventory)?;
+        }
+        Ok(())
+    }
+
+    async fn apply_all(&self, notes: &Notes) -> Result<(), Obstacle> {
+        let width = if self.phase == Phase::Reconcile { 2 } else { 16 };
+        let mut obstacles = Vec::new();
+        for mut stage in order::stages(self.documents, self.has_run_levels, self.phase) {
+            if self.phase == Phase::Reconcile {
+                fastrand::shuffle(&mut stage);
+            }
+            let outcomes: Vec<_> = stream::iter(stage)
+                .map(|chain| self.apply_chain(chain, notes))
+                .buffer_unordered(width)
+                .collect()
+                .await;
+            obstacles.extend(outcomes.into_iter().filter_map(Result::err));
+            if self.phase == Phase::Update && !obstacles.is_empty() {
+                break;
+            }
+        }
+        // The same one each time, whatever order the chains ran in, and a failure before a wait.
+        let first = obstacles.into_iter().min_by_key(|(document, obstacle)| {
+            (obstacle.reason.is_none(), &document.file, document.position)
+        });
+        first.map_or(Ok(()), |(_, obstacle)| Err(obstacle))
+    }
+
+    async fn apply_chain<'d>(&self, chain: Chain<'d>, notes: &Notes) -> Result<(), (&'d Document, Obstacle)> {
+        for document in chain {
+            let outcome = match document.action {
+                Action::Delete => {
+                    self.delete(document, notes).await.map_err(|error| Obstacle::refused(document, error))
+                }
+                Action::Apply | Action::CreateOnly => self.apply(document, notes).await,
+            };
+            outcome.map_err(|obstacle| (document, obstacle))?;
+        }
+        Ok(())
+    }
+
+    async fn apply(&self, document: &Document, notes: &Notes) -> Result<(), Obstacle> {
+        let refused = |error| Obstacle::refused(document, error);
+        let Some(location) = self.locate(document, notes).await.map_err(refused)? else {
+            return Err(Obstacle::failure(
+                "UpdatePayloadResourceTypeMissing",
+                document,
+                "the cluster does not serve its kind",
+            ));
+        };
+        let (applier, manifest) = (
+            Applier { client: self.client, manager: FIELD_MANAGER },
+            document.manifest.in_namespace(&location.namespace),
+        );
+        let tenure = if document.action == Action::CreateOnly { Tenure::Seed } else { Tenure::Shared };
+        let (outcome, mut live) = applier.apply(&location.path, &manifest, tenure).await.map_err(refused)?;
+        if document.id.is_definition() {
+            let established = async || {
+                self.client
+                    .get(&location.path)
+                    .await
+                    .map(|live| health::is(&live, "Established", "True").then_some(live))
+            };
+            if !health::is(&live, "Established", "True") {
+                live = patiently::<Value>(established).await.map_err(refused)?.unwrap_or(live);
+            }
+        }
+        notes.uids.borrow_mut().extend(live["metadata"]["uid"].as_str().map(Into::into));
+        let health = health::check(document, &live, self.phase, chrono::Utc::now());
+        (self.progress)(&document.id, Step::Applied(outcome), health.is_ok());
+        health
+    }
+
+    /// Discovery lags a little behind a CRD that this payload has just established.
+    async fn locate(&self, document: &Document, notes: &Notes) -> Result<Option<Location>, Error> {
+        let look = async || notes.discovery.locate(self.client, &document.id).await;
+        match look().await? {
+            None if self.documents.iter().any(|other| other.defines() == Some(document.id.group_kind())) => {
+                patiently(look).await
+            }
+            found => Ok(found),
+        }
+    }
+
+    async fn delete(&self, document: &Document, notes: &Notes) -> Result<(), Error> {
+        let mut step = Step::Applied(Outcome::Unchanged);
+        if self.phase == Phase::Update
+            && let Some(location) = notes.discovery.locate(self.client, &document.id).await?
+            && let Some(live) = self.client.find_metadata::<Value>(&location.path).await?
+            && live["metadata"]["deletionTimestamp"].is_null()
+        {
+            self.client.delete(&location.path, live["metadata"]["uid"].as_str()).await?;
+            step = Step::Deleted;
+        }
+        (self.progress)(&document.id, step, true);
+        Ok(())
+    }
+
+    async fn prune(&self, id: &ObjectId, notes: &Notes) -> Result<(), Error> {
+        let kept = notes.uids.borrow().clone();
+        if let Some((path, live)) = Inventory::prunable(self.client, &notes.discovery, id, &kept).await? {
+            self.client.delete(&path, live["metadata"]["uid"].as_str()).await?;
+            (self.progress)(id, Step::Pruned, false);
+        }
+        Ok(())
+    }
+}
+
+async fn patiently<T>(look: impl AsyncFn() -> Result<Option<T>, Error>) -> Result<Option<T>, Error> {
+    let mut backoff = Backoff::up_to(Duration::from_millis(800));
+    for _ in 0..LOOKS {
+        tokio::time::sleep(backoff.delay()).await;
+        if let Some(found) = look().await? {
+            return Ok(Some(found));
+        }
+    }
+    Ok(None)
+}
