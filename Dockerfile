@@ -1,5 +1,6 @@
 ARG BUILD_BASE=docker.io/library/rust:1.95-bookworm
 ARG RUNTIME_BASE=gcr.io/distroless/cc-debian12:nonroot
+ARG NODE_BASE=docker.io/library/debian:12-slim
 
 FROM ${BUILD_BASE} AS build
 WORKDIR /src
@@ -9,6 +10,16 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
     cargo build --release --locked --no-default-features --package plimsoll \
     && cp target/release/plimsoll /plimsoll
+
+# `--target node`: the OS rollout agent and the kernel module worker, which run as root on guests' nodes.
+FROM ${NODE_BASE} AS node
+RUN command -v modprobe && command -v jq && command -v nsenter \
+    || { apt-get update && apt-get install --yes --no-install-recommends jq kmod util-linux && rm -rf /var/lib/apt/lists; }
+LABEL org.opencontainers.image.title="Plimsoll node" \
+      org.opencontainers.image.licenses="Apache-2.0"
+COPY --from=build /plimsoll /usr/local/bin/plimsoll
+COPY deploy/guest/bootc-host /usr/local/libexec/bootc-host
+ENTRYPOINT ["/usr/local/bin/plimsoll"]
 
 FROM ${RUNTIME_BASE} AS manager
 ARG VERSION=0.1.0

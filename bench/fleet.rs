@@ -65,20 +65,20 @@ pub fn run(bed: &Bed, size: &Size) -> Result<()> {
         if guests == size.guests {
             fleet.with_dead_neighbours(size.changes)?;
             fleet.takeover()?;
+            rests.push(reporting);
+            // Not enforcing: hundreds of policies in one API server measure that server, as no real guest is.
+            break;
         }
         let (mut seen, manager) = (bed.follow(&fleet.namespace, None)?, bed.manager(&fleet.namespace, &[])?);
         seen.until(guests, |hc| is_true(hc, "MinimumKubeletVersionEnforced"))?;
         fleet.wait_for_quiet()?;
         manager.stop()?;
-        rests.push([reporting, fleet.rest("enforcing", &[], size.rest)?]);
+        fleet.rest("enforcing", &[], size.rest)?;
+        rests.push(reporting);
     }
-    let per_guest = |mode: usize| {
-        (rests[1][mode].rss - rests[0][mode].rss) * 1024.0 / (size.guests - size.guests / 10) as f64
-    };
     println!(
-        "\nRSS per added guest: {:.0} KiB reporting only, {:.0} KiB enforcing.",
-        per_guest(0),
-        per_guest(1)
+        "\nRSS per added guest: {:.0} KiB.",
+        (rests[1].rss - rests[0].rss) * 1024.0 / (size.guests - size.guests / 10) as f64
     );
     Ok(())
 }

@@ -75,7 +75,7 @@ fn main() -> Result<()> {
                     changes: pick(60, 3),
                 },
             )?,
-            Case::Soak => fleet::soak(&bed, pick(200, 4), seconds(600, 2))?,
+            Case::Soak => fleet::soak(&bed, pick(40, 4), seconds(600, 2))?,
         }
     }
     Ok(())

@@ -100,6 +100,20 @@ tests:
               summary: ClusterVersionSucceeding is False on n/a.
               runbook: docs/alerts.md#plimsollreleasefailing
 
+  - name: a halted rollout
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_hostedcluster_condition{namespace="n", name="a", type="NodeRolloutSucceeding", status="False"}', values: 0 1x10}
+    alert_rule_test:
+      - {alertname: PlimsollNodeRolloutHalted, eval_time: 5m}
+      - alertname: PlimsollNodeRolloutHalted
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", name: a}
+            exp_annotations:
+              summary: An OS rollout in n/a is halted or invalid.
+              runbook: docs/alerts.md#plimsollnoderollouthalted
+
   - name: absent
     interval: 1m
     input_series:

@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` shows how the modules fit together.
 
+mod agent;
 mod cli;
 mod guest;
 mod hcco;

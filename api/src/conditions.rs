@@ -23,6 +23,13 @@ pub const CLUSTER_VERSION_PROGRESSING: &str = "ClusterVersionProgressing";
 /// No manifest of the accepted release is failing.
 pub const CLUSTER_VERSION_SUCCEEDING: &str = "ClusterVersionSucceeding";
 
+/// No OS rollout is halted or invalid.
+pub const NODE_ROLLOUT_SUCCEEDING: &str = "NodeRolloutSucceeding";
+/// Plimsoll manages the guest's kernel modules, and has refused none.
+pub const KERNEL_MODULES_MANAGED: &str = "KernelModulesManaged";
+/// Plimsoll manages the guest's shared volumes, and none has failed.
+pub const SHARED_VOLUMES_MANAGED: &str = "SharedVolumesManaged";
+
 /// The values of [`Condition::reason`].
 pub mod reasons {
     macro_rules! reasons {
@@ -76,6 +83,18 @@ pub mod reasons {
         NO_RELEASE = "NoRelease";
         /// Work is under way.
         PROGRESSING = "Progressing";
+        /// The feature's upstream operator runs in the guest, so Plimsoll stays out.
+        UPSTREAM_OPERATOR_PRESENT = "UpstreamOperatorPresent";
+        /// The guest refused or failed a request that the feature needs.
+        GUEST_REQUEST_FAILED = "GuestRequestFailed";
+        /// A node has failed, which halts its rollout.
+        NODE_FAILED = "NodeFailed";
+        /// An OS object cannot run as it is written.
+        INVALID_ROLLOUT = "InvalidRollout";
+        /// A Module is refused.
+        INVALID_MODULE = "InvalidModule";
+        /// A SharedVolume has failed.
+        VOLUME_FAILED = "VolumeFailed";
     }
 }
 

@@ -9,8 +9,11 @@ pub mod census;
 pub mod conditions;
 pub mod crds;
 mod hosted;
+pub mod kernel_modules;
+pub mod os_rollout;
 pub mod release;
 mod resource;
+pub mod shared_volumes;
 mod version;
 
 pub use hosted::*;

@@ -31,6 +31,9 @@ payload:
   allowedRegistries: []
   plainHttpRegistries: []
 
+# For the KernelModules gate: your copy of the Dockerfile's node image.
+workerImage: ""
+
 crds:
   # A live install or upgrade adds standalone mode's CRDs where neither exists. It never changes them.
   install: true

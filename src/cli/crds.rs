@@ -11,12 +11,22 @@ use super::output;
     after_help = "Example:\n  plimsoll crds --feature-gates MinimumKubeletVersion=true | kubectl create -f -"
 )]
 pub struct Args {
+    /// Print the CRDs that the gates' features use in guests
+    #[arg(long)]
+    guest: bool,
     #[command(flatten)]
     gates: GateArgs,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    for definition in plimsoll_api::crds::management(&args.gates.resolve()?) {
+    let gates = args.gates.resolve()?;
+    let definitions =
+        if args.guest { plimsoll_api::crds::guest(&gates) } else { plimsoll_api::crds::management(&gates) };
+    anyhow::ensure!(
+        !definitions.is_empty(),
+        "no gate with guest CRDs is on: they are OSRollout, KernelModules and SharedVolumes"
+    );
+    for definition in definitions {
         output::print(&format!("---\n{}", output::yaml(&definition)?))?;
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! The command line: the only code that reads the environment or prints.
 
+mod agent;
 mod check;
 mod connection;
 mod crds;
@@ -47,6 +48,8 @@ enum Command {
     Payload(payload::Args),
     Manager(manager::Args),
     Hcco(hcco::Args),
+    Agent(agent::AgentArgs),
+    Worker(agent::WorkerArgs),
     Crds(crds::Args),
     #[cfg(feature = "demo")]
     Demo(demo::Args),
@@ -87,6 +90,8 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Payload(args) => return payload::run(args).await,
         Command::Manager(args) => manager::run(args).await?,
         Command::Hcco(args) => hcco::run(args).await?,
+        Command::Agent(args) => agent::run_agent(args).await?,
+        Command::Worker(args) => return agent::run_worker(&args),
         Command::Crds(args) => crds::run(&args)?,
         #[cfg(feature = "demo")]
         Command::Demo(args) => demo::run(args).await?,

@@ -1,8 +1,11 @@
 //! `plimsoll nodes`.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use plimsoll_api::conditions::ConditionStatus;
+use plimsoll_api::kernel_modules::labels;
 use serde::Serialize;
 
 use super::check::TargetArgs;
@@ -47,6 +50,10 @@ struct Row<'a> {
     since: Option<DateTime<Utc>>,
     excluded: bool,
     blocks: Vec<&'static str>,
+    os_image: &'a str,
+    kernel: &'a str,
+    /// The loaded version of each versioned kernel module, by `namespace/name`.
+    modules: BTreeMap<String, &'a str>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -89,27 +96,48 @@ impl<'a> Row<'a> {
         };
         Self {
             node: NodeSummary::of(node),
-            ready: node.readiness().is_some_and(|ready| ready.status == "True"),
+            os_image: &node.status.node_info.os_image,
+            kernel: &node.status.node_info.kernel_version,
+            modules: node
+                .metadata
+                .labels
+                .iter()
+                .filter_map(|(key, version)| {
+                    labels::parse_version_ready(key)
+                        .map(|(namespace, name)| (format!("{namespace}/{name}"), version.as_str()))
+                })
+                .collect(),
+            ready: node.is_ready(),
             since: node.readiness().and_then(|ready| ready.last_transition_time),
             excluded: bucket == Bucket::Excluded,
             blocks,
         }
     }
 
-    fn cells(&self, _wide: bool) -> Vec<(&'static str, Cell)> {
+    fn cells(&self, wide: bool) -> Vec<(&'static str, Cell)> {
         let blocks = match (self.excluded, self.blocks.is_empty()) {
             (true, _) => Cell::of("(excluded)"),
             (_, true) => Cell::of("-"),
             _ => Cell::of(self.blocks.join(",")).painted(ConditionStatus::False),
         };
-        vec![
+        let mut cells = vec![
             ("NAME", Cell::of(self.node.name)),
             ("VERSION", Cell::maybe(Some(crate::text::printable(self.node.version, 60)))),
             ("POOL", Cell::maybe(self.node.pool)),
             ("STATUS", Cell::of(if self.ready { "Ready" } else { "NotReady" })),
             ("FOR", Cell::maybe(self.since.map(age))),
             ("BLOCKS", blocks),
-        ]
+        ];
+        if wide {
+            let modules =
+                Vec::from_iter(self.modules.iter().map(|(module, version)| format!("{module}={version}")))
+                    .join(",");
+            cells.extend(
+                [("OS IMAGE", self.os_image), ("KERNEL", self.kernel), ("MODULES", &modules)]
+                    .map(|(title, text)| (title, Cell::maybe(Some(text)))),
+            );
+        }
+        cells
     }
 }
 

@@ -1,6 +1,8 @@
 //! The one Node watch that all of a guest's controllers share.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::rc::Rc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
@@ -8,21 +10,29 @@ use plimsoll_api::census::{KubeletCensus, Problem};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Reachability;
 use super::api_servers::{ApiServers, ask_version};
 use super::node::{NodeDecoder, NodeRecord};
-use crate::k8s::{Change, Client, Error, MAX_ITEMS, Selector, Timing, Turnstile, Watcher, path};
+use super::{Reachability, SlimNode};
+use crate::k8s::{Change, Client, Error, MAX_ITEMS, Timing, Turnstile, Watcher, path};
 use crate::kubelet::Tally;
 
 /// How often the watch's result is checked against a consistent list.
 const AUDIT_PERIOD: Duration = Duration::from_secs(600);
 
+const MAX_CHANGED_BYTES: usize = 256 << 20;
+
 /// What is known of a guest. It changes only when a fact does, never for a heartbeat.
 #[derive(Default)]
 pub struct View {
     pub tally: Tally,
+    /// Empty unless details were asked for.
+    pub nodes: BTreeMap<String, Rc<SlimNode>>,
+    /// The JSON that `nodes` has changed by since the last list. Too much forces a new one.
+    weight: usize,
     /// Set once the grace period has passed with no answer.
     pub problem: Option<Problem>,
+    /// The watch has failed, and the nodes have not been listed since.
+    pub is_interrupted: bool,
     api_servers: ApiServers,
     listed: bool,
     version_asked: bool,
@@ -45,12 +55,22 @@ impl View {
     fn absorb(&mut self, change: Change<NodeRecord>) -> bool {
         match change {
             Change::Listed(nodes) => {
-                self.tally = nodes.into_iter().map(|node| (node.name, node.bucket)).collect();
-                self.listed = true;
+                self.tally = nodes.iter().map(|node| (&node.name, node.bucket)).collect();
+                (self.nodes, self.weight) =
+                    (nodes.into_iter().filter_map(|node| Some((node.name, node.detail?))).collect(), 0);
+                (self.listed, self.is_interrupted) = (true, false);
                 true
             }
-            Change::Applied(node) => self.tally.set(&node.name, node.bucket),
-            Change::Deleted(node) => self.tally.remove(&node.name),
+            Change::Applied(node) => {
+                let detail = node.detail.filter(|detail| self.nodes.get(&node.name) != Some(detail));
+                self.weight += detail.as_ref().map_or(0, |_| node.weight);
+                self.tally.set(&node.name, node.bucket)
+                    | detail.map(|detail| self.nodes.insert(node.name, detail)).is_some()
+            }
+            Change::Deleted(node) => {
+                self.nodes.remove(&node.name);
+                self.tally.remove(&node.name)
+            }
             Change::Alive | Change::Failed(_) => false,
         }
     }
@@ -59,7 +79,7 @@ impl View {
 pub struct Feed<'a> {
     client: &'a Client,
     reachability: &'a Reachability,
-    exclude: Option<Selector>,
+    decoder: NodeDecoder,
     view: watch::Sender<View>,
     relisted: Notify,
 }
@@ -69,14 +89,14 @@ impl<'a> Feed<'a> {
     pub fn new(
         client: &'a Client,
         reachability: &'a Reachability,
-        exclude: Option<Selector>,
+        decoder: NodeDecoder,
         stored: Option<&KubeletCensus>,
     ) -> Self {
         let api_servers =
             stored.map(|census| ApiServers::resume(census.oldest_api_server, census.api_server));
         let view =
             watch::Sender::new(View { api_servers: api_servers.unwrap_or_default(), ..View::default() });
-        Self { client, reachability, exclude, view, relisted: Notify::new() }
+        Self { client, reachability, decoder, view, relisted: Notify::new() }
     }
 
     /// The deadline for one request to a guest.
@@ -100,31 +120,32 @@ impl<'a> Feed<'a> {
 
     async fn follow_nodes(&self, lists: &Turnstile) -> Infallible {
         let grace = self.reachability.grace();
-        // A watch that ends on time proves a quiet guest alive, three times in each grace period.
+        // A watch that ends on time proves a quiet guest alive, twice in each grace period.
         let timing = Timing {
-            watch: grace / 3,
+            watch: grace / 2,
             list: grace.max(Duration::from_secs(10)),
             max_backoff: (grace / 2).min(Duration::from_secs(30)),
             poll: None,
             audit: Some(AUDIT_PERIOD),
         };
-        let mut watcher = Watcher::new(
-            self.client,
-            path::collection::<Node>(""),
-            NodeDecoder::new(self.exclude.clone(), false),
-            timing,
-        )
-        .behind(lists);
+        let mut watcher =
+            Watcher::new(self.client, path::collection::<Node>(""), self.decoder.clone(), timing)
+                .behind(lists);
         loop {
             let change = match watcher.next().await {
                 Change::Applied(_) if self.view.borrow().tally.len() > MAX_ITEMS => {
                     watcher.fail(Error::TooLarge("100,000 objects"))
                 }
+                Change::Applied(_) if self.view.borrow().weight > MAX_CHANGED_BYTES => {
+                    watcher.fail(Error::TooLarge("256 MiB of changes"))
+                }
                 change => change,
             };
             if let Change::Failed(error) = change {
                 self.reachability.failed(error);
-                self.view.send_if_modified(|view| self.note_problem(view));
+                self.view.send_if_modified(|view| {
+                    self.note_problem(view) | !std::mem::replace(&mut view.is_interrupted, true)
+                });
                 continue;
             }
             match change {
@@ -185,10 +206,12 @@ impl<'a> Feed<'a> {
                 before != (true, view.api_servers.oldest(), view.api_servers.newest())
             });
             let hurry = failures <= 12 && (failures > 0 || !self.view.borrow().api_servers.is_settled());
-            let pause = if hurry { grace / 12 } else { grace.mul_f64(0.75 + fastrand::f64() / 2.0) };
+            let pause = if hurry { grace / 12 } else { grace.mul_f64(2.0 + fastrand::f64()) };
             client = tokio::select! {
+                // An upgrade ends the connection, so most changes of version show here at once.
                 () = self.relisted.notified() => self.client.clone(),
-                // Only a new connection can land on another server behind a load balancer.
+                // Only a new connection can land on another server behind a load balancer. Its
+                // handshake is the dearest thing that a guest at rest costs.
                 () = sleep(pause) => self.client.reconnected(),
             };
         }

@@ -3,6 +3,8 @@
 //! The server's own Table costs a twentieth of the bytes and far less of its CPU, but has no
 //! labels. Whole Nodes are read only where they are needed, and only a few fields are decoded.
 
+use std::rc::Rc;
+
 use k8s_openapi::api::core::v1::Node;
 
 use serde::Deserialize;
@@ -21,21 +23,23 @@ pub struct NodeRecord {
     pub name: String,
     pub bucket: Bucket,
     /// Only where it was asked for.
-    pub detail: Option<Box<SlimNode>>,
+    pub detail: Option<Rc<SlimNode>>,
+    /// How much JSON the detail came from.
+    pub weight: usize,
 }
 
 /// One consistent list, with details.
 pub async fn list_nodes(client: &Client) -> Result<Vec<SlimNode>, Error> {
     let records =
         Watcher::list_once(client, path::collection::<Node>(""), NodeDecoder::new(None, true)).await?;
-    Ok(records.into_iter().filter_map(|record| Some(*record.detail?)).collect())
+    Ok(records.into_iter().filter_map(|record| Rc::into_inner(record.detail?)).collect())
 }
 
 impl NodeRecord {
     fn new(name: String, bucket: Bucket) -> Result<Self, Error> {
         let valid = (1..=253).contains(&name.len());
         valid
-            .then_some(Self { name, bucket, detail: None })
+            .then_some(Self { name, bucket, detail: None, weight: 0 })
             .ok_or(Error::Malformed("a Node with a valid name"))
     }
 }
@@ -46,11 +50,13 @@ struct Columns {
     version: usize,
 }
 
+#[derive(Clone)]
 enum Format {
     Table(Option<Columns>),
     Nodes,
 }
 
+#[derive(Clone)]
 pub struct NodeDecoder {
     format: Format,
     exclude: Option<Selector>,
@@ -117,7 +123,12 @@ impl NodeDecoder {
         let mut node: SlimNode = parse(json)?;
         let resource_version = std::mem::take(&mut node.metadata.resource_version);
         let record = NodeRecord::new(node.name().into(), node.bucket(self.exclude.as_ref()))?;
-        Ok((NodeRecord { detail: self.keep_details.then(|| Box::new(node)), ..record }, resource_version))
+        node.trim();
+        let weight = if self.keep_details { json.len() } else { 0 };
+        Ok((
+            NodeRecord { detail: self.keep_details.then(|| Rc::new(node)), weight, ..record },
+            resource_version,
+        ))
     }
 }
 

@@ -12,6 +12,7 @@ use crate::kubelet::Bucket;
 #[serde(default)]
 pub struct SlimNode {
     pub metadata: Metadata,
+    pub spec: Spec,
     pub status: Status,
 }
 
@@ -21,7 +22,25 @@ pub struct Metadata {
     pub name: String,
     /// Taken out by the feed's decoder.
     pub(super) resource_version: String,
+    pub uid: String,
     pub labels: BTreeMap<String, String>,
+    /// The feed's decoder keeps only ours.
+    pub(super) annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    pub unschedulable: bool,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -35,6 +54,10 @@ pub struct Status {
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeInfo {
     pub kubelet_version: String,
+    pub os_image: String,
+    pub kernel_version: String,
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -52,6 +75,24 @@ impl SlimNode {
 
     pub fn label(&self, key: &str) -> Option<&str> {
         self.metadata.labels.get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn as_owner(&self) -> serde_json::Value {
+        serde_json::json!({"apiVersion": "v1", "kind": "Node", "name": self.name(), "uid": self.metadata.uid})
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.readiness().is_some_and(|ready| ready.status == "True")
+    }
+
+    /// Drops what nothing reads, before the node is kept.
+    pub(super) fn trim(&mut self) {
+        self.metadata.annotations.retain(|key, _| key.starts_with("plimsoll.dev/"));
+        self.status.conditions.retain(|condition| condition.r#type == "Ready");
     }
 
     pub fn bucket(&self, exclude: Option<&Selector>) -> Bucket {

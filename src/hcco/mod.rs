@@ -6,11 +6,15 @@
 pub mod census;
 mod context;
 pub mod enforcement;
+mod feature;
+pub mod kernel_modules;
 mod observer;
+pub mod os_rollout;
 mod publisher;
 pub mod release;
 mod report;
 mod session;
+pub mod shared_volumes;
 
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -34,6 +38,11 @@ pub trait GuestController {
     /// Whether a cluster with these settings has asked for the feature.
     fn is_wanted(&self, _settings: &Settings) -> bool {
         true
+    }
+
+    /// Whether the feed must read whole Nodes, which costs more than the Table.
+    fn needs_node_details(&self) -> bool {
+        false
     }
 
     /// The conditions that it reports. They turn Unknown while the guest cannot be observed.

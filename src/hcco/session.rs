@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 use super::report::Report;
 use super::{Context, Environment, GuestController};
-use crate::guest::{Credentials, Feed, Reachability, SecretRef, Unusable};
+use crate::guest::{Credentials, Feed, NodeDecoder, Reachability, SecretRef, Unusable};
 use crate::k8s::{Client, Key, Peer, Tracked};
 use crate::mode::{GuestSettings, census_settings, installed};
 
@@ -145,7 +145,9 @@ impl Session<'_> {
         let mut hcp = self.hcp.clone();
         let stored = hcp.read().and_then(|hcp| self.environment.mode.census(&hcp));
         let exclude = self.plan.guest.as_ref().ok().and_then(|(guest, _)| guest.exclude.clone());
-        let feed = Feed::new(client, reachability, exclude, stored.as_ref());
+        let needs_details =
+            self.plan.controllers(self.environment).any(|controller| controller.needs_node_details());
+        let feed = Feed::new(client, reachability, NodeDecoder::new(exclude, needs_details), stored.as_ref());
         drop(stored);
         let context = Context {
             mode: self.environment.mode,

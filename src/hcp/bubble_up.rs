@@ -126,7 +126,9 @@ impl BubbleUp<'_> {
         }
 
         let review_at = evidence.pause.and_then(|pause| pause.review_at(now));
-        let conditions = [verdicts(&evidence), self.relayed(&placement, &evidence, &standing)].concat();
+        let conditions =
+            [verdicts(&evidence), self.relayed(&hc.status.conditions, &placement, &evidence, &standing)]
+                .concat();
         let version = match &placement {
             Placement::Found(hcp) if mode == Mode::Standalone => hcp.status.version_status.clone(),
             _ => None,
@@ -137,7 +139,13 @@ impl BubbleUp<'_> {
     }
 
     /// The conditions of the guest's other controllers, as far as they can be believed.
-    fn relayed(&self, placement: &Placement, evidence: &Evidence, standing: &Standing) -> Vec<Condition> {
+    fn relayed(
+        &self,
+        stored: &[Condition],
+        placement: &Placement,
+        evidence: &Evidence,
+        standing: &Standing,
+    ) -> Vec<Condition> {
         let (reported, lapse) = match (placement, standing) {
             (_, Standing::Lapsed(cause)) => (&[][..], Unknown::waiting(cause)),
             (Placement::Found(hcp), _) => (&hcp.status.conditions[..], Unknown::waiting_for_list()),
@@ -153,7 +161,12 @@ impl BubbleUp<'_> {
             (None, Some(_)) if type_.starts_with("ClusterVersion") && !is_about_todays_release => {
                 Unknown::new(reasons::RETRIEVING_PAYLOAD, "The release is being fetched.").condition(type_)
             }
-            (None, Some(condition)) => condition.clone(),
+            (None, Some(condition))
+                if *standing == Standing::Vouched
+                    || !turns_green(stored, std::slice::from_ref(condition)) =>
+            {
+                condition.clone()
+            }
             (obstacle, _) => obstacle.as_ref().unwrap_or(&lapse).condition(type_),
         };
         wanted.flat_map(|controller| controller.condition_types()).map(relay).collect()

@@ -213,7 +213,11 @@ impl Client {
 
     fn refusal(&self, code: Option<StatusCode>, retry_after: Option<u32>, body: &[u8]) -> Error {
         let status: kube::core::Status = serde_json::from_slice(body).unwrap_or_default();
-        let retry_after = retry_after.or(status.details.map(|details| details.retry_after_seconds));
+        let retry_after = retry_after.or(status.details.as_ref().map(|details| details.retry_after_seconds));
+        // A refused eviction names its disruption budget only in a cause.
+        let causes = status.details.iter().flat_map(|details| &details.causes).map(|cause| &*cause.message);
+        let budget = causes.take(1).filter(|_| code == Some(StatusCode::TOO_MANY_REQUESTS));
+        let message = Vec::from_iter([&*status.message].into_iter().chain(budget)).join(" ");
         Error::Refused(Refusal {
             code: code
                 .or(StatusCode::from_u16(status.code).ok())
@@ -221,7 +225,7 @@ impl Client {
             retry_after: retry_after
                 .filter(|seconds| *seconds > 0)
                 .map(|seconds| Duration::from_secs(seconds.into())),
-            message: status.message,
+            message,
             quotable: self.server.peer == Peer::Management,
         })
     }

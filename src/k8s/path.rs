@@ -4,6 +4,8 @@ use kube::Resource;
 
 use super::Key;
 
+pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
 /// The objects of a kind in one namespace, or with `""` in all.
 pub fn collection<K: Resource<DynamicType = ()>>(namespace: &str) -> String {
     resource(&K::api_version(&()), &K::plural(&()), namespace)

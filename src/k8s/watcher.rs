@@ -59,7 +59,7 @@ pub enum Change<T> {
 
 #[derive(Clone, Copy)]
 pub struct Timing {
-    /// How long the server is asked to keep each watch open. It has as long again to close it.
+    /// How long the server is asked to keep each watch open. It has half as long again to close it.
     pub watch: Duration,
     /// The deadline for all pages of a list.
     pub list: Duration,
@@ -160,7 +160,7 @@ impl<D: Decoder> Watcher<D> {
         let mut delay = self.backoff.delay_after(&error);
         if !matches!(self.state, State::List { .. }) {
             // Lists alone must keep a server whose watches never work from looking dead.
-            delay = delay.min(self.timing.watch / 2);
+            delay = delay.min(self.timing.watch / 4);
         }
         self.state = State::List { at: Instant::now() + delay, cached: false };
         Change::Failed(error)
@@ -209,7 +209,7 @@ impl<D: Decoder> Watcher<D> {
                     }
                     let overdue = *opened
                         + self.timing.watch
-                        + self.timing.watch.clamp(Duration::from_secs(1), Duration::from_secs(20));
+                        + (self.timing.watch / 2).clamp(Duration::from_secs(1), Duration::from_secs(20));
                     // A timeout alone would let a stream that is never idle run for ever.
                     if Instant::now() >= overdue {
                         return Err(Error::Timeout);

@@ -1,13 +1,17 @@
 //! The only place where gates are read.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use plimsoll_featuregates::Gate;
 
 use super::Common;
-use crate::hcco::{GuestController, census, enforcement, release};
+use crate::hcco::{
+    GuestController, census, enforcement, kernel_modules, os_rollout, release, shared_volumes,
+};
 use crate::mode::Mode;
 use crate::payload::{Cache, Registries};
+use crate::text::period;
 
 /// The flags of the gated features.
 #[derive(Clone, clap::Args)]
@@ -16,17 +20,36 @@ pub struct FeatureOptions {
     #[command(flatten)]
     registries: Registries,
     /// How often a completed release is checked for drift
-    #[arg(long, default_value = "3m", value_name = "DURATION", value_parser = crate::text::period)]
-    payload_resync_period: std::time::Duration,
+    #[arg(long, default_value = "3m", value_name = "DURATION", value_parser = period)]
+    payload_resync_period: Duration,
+    /// The Dockerfile's node image, which kernel module workers run
+    #[arg(long, default_value = concat!("plimsoll-node:", env!("CARGO_PKG_VERSION")), value_name = "IMAGE")]
+    worker_image: String,
+    /// How long a node in an OS rollout has to load its modules again
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = period)]
+    module_reload_timeout: Duration,
+    /// How long a Module's deletion waits for nodes to unload it
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = period)]
+    module_unload_timeout: Duration,
+    #[command(flatten)]
+    efs_images: shared_volumes::Images,
 }
 
 type Controllers = Vec<Rc<dyn GuestController>>;
 
 /// The controllers whose gates are on, and the rest.
 pub fn for_gates(common: &Common, mode: Mode) -> anyhow::Result<(Controllers, Controllers)> {
+    let options = &common.features;
+    let modules = kernel_modules::KernelModules {
+        worker_image: options.worker_image.clone(),
+        unload_patience: options.module_unload_timeout,
+    };
     let mut all: Vec<(Gate, Rc<dyn GuestController>)> = vec![
         (Gate::MinimumKubeletVersion, Rc::new(census::Census)),
         (Gate::MinimumKubeletVersion, Rc::new(enforcement::Enforcer { default: common.default_enforcement })),
+        (Gate::OSRollout, Rc::new(os_rollout::OsRollout { module_patience: options.module_reload_timeout })),
+        (Gate::KernelModules, Rc::new(modules)),
+        (Gate::SharedVolumes, Rc::new(shared_volumes::SharedVolumes { images: options.efs_images.clone() })),
     ];
     // Not even as a disabled controller: it would withdraw HyperShift's own ClusterVersion conditions.
     if mode == Mode::Standalone {

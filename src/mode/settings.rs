@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use http::Uri;
 use plimsoll_api::Version;
 use plimsoll_api::annotations::{
-    CLUSTER_UID, ENFORCEMENT, EXCLUDE_NODES, KUBECONFIG_SECRET, LAST_PAUSE, MINIMUM_KUBELET_VERSION,
-    RELEASE_CAPABILITIES, RELEASE_FEATURE_SET, RELEASE_PROFILE, SERVER, SKEW_POLICY,
+    CLUSTER_UID, ENFORCEMENT, EXCLUDE_NODES, GUEST_FEATURES, KUBECONFIG_SECRET, LAST_PAUSE,
+    MINIMUM_KUBELET_VERSION, RELEASE_CAPABILITIES, RELEASE_FEATURE_SET, RELEASE_PROFILE, SERVER, SKEW_POLICY,
 };
 
 use crate::guest::kubeconfig::https_url;
@@ -25,6 +25,9 @@ pub struct Settings {
     pub skew_policy: Result<Option<SkewPolicy>, String>,
     pub enforcement: Result<Option<Enforcement>, String>,
     pub release: Result<Option<ReleaseSettings>, String>,
+    /// The known names in the list, whatever else it holds: one typing error must not withdraw the rest.
+    guest_features: Vec<&'static str>,
+    guest_features_error: Option<String>,
 }
 
 /// The settings that standalone mode keeps in a spec. Beside HyperShift, none of these is ours.
@@ -57,7 +60,7 @@ pub fn feature_set(name: &str) -> Result<&'static str, String> {
 
 impl ReleaseSettings {
     fn parse(fields: &Fields, annotations: &Annotations) -> Result<Option<Self>, String> {
-        let names = |list: &str| Ok(list.split(',').map(|name| name.trim().to_owned()).collect());
+        let names = |list: &str| Ok(items(list).map(Into::into).collect());
         let settings = Self {
             image: printable(fields.release_image, 1024),
             pull_secret: Some(printable(fields.pull_secret, 253)).filter(|name| !name.is_empty()),
@@ -111,6 +114,13 @@ impl Settings {
         Self {
             floor: floor.map_err(|error| format!("The minimum kubelet version {error}")),
             release: ReleaseSettings::parse(fields, annotations),
+            guest_features: OPT_INS
+                .into_iter()
+                .filter(|name| {
+                    annotations.get(GUEST_FEATURES).is_some_and(|list| items(list).any(|item| item == *name))
+                })
+                .collect(),
+            guest_features_error: setting(annotations, GUEST_FEATURES, check_opt_ins).err(),
             guest: GuestSettings::parse(annotations),
             skew_policy: setting(annotations, SKEW_POLICY, str::parse),
             enforcement: setting(annotations, ENFORCEMENT, Enforcement::parse),
@@ -123,7 +133,12 @@ impl Settings {
         [guest.as_ref().err(), skew_policy.as_ref().err(), enforcement.as_ref().err(), release.as_ref().err()]
             .into_iter()
             .flatten()
+            .chain(&self.guest_features_error)
             .next()
+    }
+
+    pub fn opts_in_to(&self, feature: &str) -> bool {
+        self.guest_features.contains(&feature)
     }
 }
 
@@ -152,6 +167,19 @@ fn setting<T>(
     parsed
         .map(Some)
         .map_err(|advice| format!("The annotation {key} is {}, which is invalid: {advice}.", quote(value)))
+}
+
+const OPT_INS: [&str; 3] = ["OSRollout", "KernelModules", "SharedVolumes"];
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn check_opt_ins(list: &str) -> Result<(), String> {
+    items(list)
+        .all(|item| OPT_INS.contains(&item))
+        .then_some(())
+        .ok_or_else(|| format!("use any of {}", OPT_INS.join(", ")))
 }
 
 fn secret_and_key(text: &str) -> Result<(String, Option<String>), String> {
@@ -207,6 +235,7 @@ mod tests {
             (EXCLUDE_NODES, "a b"),
             (SKEW_POLICY, "-1"),
             (ENFORCEMENT, "false"),
+            (GUEST_FEATURES, "OSRollout,Typo"),
         ] {
             let error = parse(None, key, value).first_error().cloned().unwrap();
             assert!(error.contains(key) && error.contains(&format!("\"{value}\"")), "{error}");

@@ -20,6 +20,8 @@ const IMAGE_REFERENCES: &str = "release-manifests/image-references";
 const DEFAULT_PROFILE: &str = "self-managed-high-availability";
 /// So that an inventory of two releases fits in a ConfigMap.
 const MAX_DOCUMENTS: usize = 4000;
+/// Bytes do not bound memory: a few hundred of them can hold aliases that expand to megabytes.
+const MAX_VALUES: usize = 500_000;
 
 #[derive(Debug, Default)]
 pub struct Payload {
@@ -50,12 +52,13 @@ fn in_file<T>(path: &str, read: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// Root files first, then each subdirectory by name. Within each, CRDs come first.
 fn original(files: &Files) -> Result<Payload> {
+    let mut budget = MAX_VALUES;
     let mut groups: BTreeMap<&str, Vec<Arc<Document>>> = BTreeMap::new();
     for path in files.entries.keys() {
         let (group, name) = path.split_once('/').unwrap_or(("", path));
         groups.entry(group).or_default().extend(in_file(path, || {
             ensure!(!name.contains('/'), "only the root and its direct subdirectories may hold files");
-            parse(path, &files.text(path)?)
+            parse(path, &files.text(path)?, &mut budget)
         })?);
     }
     groups.values_mut().for_each(|group| group.sort_by_key(|document| !document.id.is_definition()));
@@ -69,13 +72,18 @@ fn current(files: &Files, release_image: &str, profile: Option<&str>) -> Result<
     let images = in_file(IMAGE_REFERENCES, || image_references(&single(IMAGE_REFERENCES)?, &mut payload))?;
     let values =
         template::Values { release_image, profile: profile.unwrap_or(DEFAULT_PROFILE), images: &images };
+    let mut budget = MAX_VALUES;
     for folder in ["manifests/", "release-manifests/"] {
         for path in files.entries.keys().filter(|path| {
             is_manifest(path) && path.strip_prefix(folder).is_some_and(|name| !name.contains('/'))
         }) {
             payload.documents.extend(in_file(path, || {
                 let text = files.text(path)?;
-                parse(path, &if folder == "manifests/" { template::render(&text, &values)? } else { text })
+                parse(
+                    path,
+                    &if folder == "manifests/" { template::render(&text, &values)? } else { text },
+                    &mut budget,
+                )
             })?);
         }
     }
@@ -137,17 +145,32 @@ fn image_references(stream: &Value, payload: &mut Payload) -> Result<BTreeMap<St
         .collect())
 }
 
-fn parse(path: &str, text: &str) -> Result<Vec<Arc<Document>>> {
+fn count_values(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(count_values).sum::<usize>(),
+        Value::Object(fields) => 1 + fields.values().map(count_values).sum::<usize>(),
+        // An alias repeats a long string for a few bytes.
+        _ => 1 + value.as_str().map_or(0, str::len) / 256,
+    }
+}
+
+/// `budget` is how many more values the payload may hold.
+fn parse(path: &str, text: &str, budget: &mut usize) -> Result<Vec<Arc<Document>>> {
+    ensure!(
+        text.len() <= 8 << 20 && text.matches(['{', '[']).count() <= 200_000,
+        "it exceeds 8 MiB, or 200,000 brackets: split it"
+    );
+    let parsed = yaml::documents(text).map_err(anyhow::Error::msg)?;
+    *budget = budget
+        .checked_sub(parsed.iter().map(count_values).sum())
+        .context("with it, the payload holds more than 500,000 values")?;
     let is_list = |document: &Value| {
         document["items"].is_array() && document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
     };
-    let objects =
-        yaml::documents(text).map_err(anyhow::Error::msg)?.into_iter().flat_map(
-            |mut document| match is_list(&document) {
-                true => serde_json::from_value(document["items"].take()).unwrap_or_default(),
-                false => vec![document],
-            },
-        );
+    let objects = parsed.into_iter().flat_map(|mut document| match is_list(&document) {
+        true => serde_json::from_value(document["items"].take()).unwrap_or_default(),
+        false => vec![document],
+    });
     let document = |(object, position)| {
         Document::new(path, position, object).map(Arc::new).with_context(|| format!("document {position}"))
     };
@@ -181,6 +204,24 @@ pub(super) mod tests {
             Vec::from_iter(loaded.documents.iter().map(|document| &document.id.name)),
             ["z", "crd", "a", "b"]
         );
+    }
+
+    #[test]
+    fn small_files_cannot_add_up_to_unbounded_memory() {
+        let (ten, names) = (
+            |item: &str| format!("[{}]", [item; 10].join(",")),
+            Vec::from_iter((0..60).map(|n| n.to_string())),
+        );
+        let bomb = format!(
+            "{}a: &a {}\nb: &b {}\nc: &c {}\nd: {}",
+            object("v1", "X", "x"),
+            ten("0"),
+            ten("*a"),
+            ten("*b"),
+            ten("*c")
+        );
+        let error = payload(&Vec::from_iter(names.iter().map(|name| (&**name, &*bomb)))).unwrap_err();
+        assert!(format!("{error:#}").contains("500,000 values"), "{error:#}");
     }
 
     #[test]

@@ -39,6 +39,7 @@ pub fn stages(documents: &[Arc<Document>], has_run_levels: bool, phase: Phase) -
     let all_kinds: BTreeSet<_> = documents.iter().map(|(_, document)| document.id.group_kind()).collect();
     for (level, document) in documents {
         let is_needed_early = match (phase, document.defines()) {
+            _ if document.action == super::Action::Delete => false,
             (Phase::Update, kind) => kind.is_some_and(|kind| used.contains(&kind)),
             (_, kind) => {
                 kind.is_some_and(|kind| all_kinds.contains(&kind))

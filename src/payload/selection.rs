@@ -36,6 +36,16 @@ impl Selection {
         Ok(documents)
     }
 
+    /// A capability that no document names. If it is a typing error, the real one's workloads would be pruned.
+    pub fn unknown_capability(&self, payload: &Payload) -> Option<&String> {
+        let named = payload
+            .documents
+            .iter()
+            .filter_map(|document| list(document, "capability.openshift.io/name", '+'));
+        let named: BTreeSet<&str> = named.flatten().collect();
+        self.capabilities.iter().find(|name| !named.contains(name.as_str()))
+    }
+
     /// The gates that the payload's FeatureGate documents turn on for this profile and feature set.
     fn gates<'a>(&self, payload: &'a Payload, profile: &str, major: Option<&str>) -> BTreeSet<&'a str> {
         let lists = payload.documents.iter().filter(|document| {

@@ -1,6 +1,7 @@
 //! What the tests share. Each has its own namespace, guest and processes, on one management server.
 
 mod daemon;
+pub mod features;
 pub mod mock_guest;
 pub mod proxy;
 pub mod registry;

@@ -1,8 +1,10 @@
 //! CustomResourceDefinitions, as JSON.
 
+mod guest;
 mod management;
 mod schema;
 
+pub use guest::{guest, kernel_modules, os_rollout, shared_volumes};
 pub use management::{management, missing_fields};
 
 use kube::Resource;

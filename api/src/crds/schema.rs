@@ -25,6 +25,9 @@ fn make_structural(schema: &mut Value) {
     for keyword in ["title", "default", "nullable"] {
         keywords.remove(keyword);
     }
+    if !keywords.contains_key("type") {
+        keywords.insert("x-kubernetes-preserve-unknown-fields".into(), json!(true));
+    }
     if keywords.get("format").and_then(Value::as_str).is_some_and(|format| format.starts_with("uint")) {
         keywords.remove("format");
         keywords.insert("maximum".into(), json!(u32::MAX));

@@ -54,6 +54,13 @@ groups:
         annotations:
           summary: "{{ $labels.type }} is False on {{ $labels.namespace }}/{{ $labels.name }}."
           runbook: docs/alerts.md#plimsollreleasefailing
+      - alert: PlimsollNodeRolloutHalted
+        expr: max by (namespace, name) (plimsoll_hostedcluster_condition{type="NodeRolloutSucceeding", status="False"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "An OS rollout in {{ $labels.namespace }}/{{ $labels.name }} is halted or invalid."
+          runbook: docs/alerts.md#plimsollnoderollouthalted
       - alert: PlimsollAbsent
         expr: absent(plimsoll_shards_owned) or sum by (scope) (plimsoll_shards_owned) < 16
         for: 5m

@@ -58,6 +58,9 @@ spec:
             {{- range .Values.payload.plainHttpRegistries }}
             - {{ print "--payload-plain-http-registries=" . | quote }}
             {{- end }}
+            {{- with .Values.workerImage }}
+            - {{ print "--worker-image=" . | quote }}
+            {{- end }}
             {{- if .Values.externalHcco }}
             - --external-hcco
             {{- end }}

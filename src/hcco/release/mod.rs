@@ -129,10 +129,11 @@ impl Cluster<'_> {
             let ReleaseSettings { profile, feature_set, capabilities, .. } = self.settings.clone();
             let fetched =
                 self.sync.cache.fetch(&image, self.login(&image).await?, profile.as_deref()).await?;
-            anyhow::Ok(Loaded {
-                documents: Selection { profile, feature_set, capabilities }.of(&fetched.payload)?,
-                fetched,
-            })
+            let selection = Selection { profile, feature_set, capabilities };
+            if let Some(name) = selection.unknown_capability(&fetched.payload) {
+                anyhow::bail!("none of its documents names the capability {}", crate::text::quote(name));
+            }
+            Ok(Loaded { documents: selection.of(&fetched.payload)?, fetched })
         };
         let mut backoff = Backoff::up_to(self.context.grace);
         loop {
@@ -179,7 +180,10 @@ impl Cluster<'_> {
             let Loaded { fetched, documents } =
                 self.load(image, None, |message| say(False, reasons::RETRIEVE_PAYLOAD_FAILED, message)).await;
             loop {
-                let census = context.view.borrow_and_update().census();
+                // A verdict may stand through a grace period. A release must not start in one.
+                let census = Some(context.view.borrow_and_update())
+                    .filter(|view| !view.is_interrupted)
+                    .and_then(|view| view.census());
                 match census.map(|census| decide::objection(&fetched.payload, self.policy, &census)) {
                     Some(None) => break,
                     Some(Some(objection)) => say(

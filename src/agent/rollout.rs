@@ -1,0 +1,233 @@
+//! Carries out one node's steps. Watches say when to look, and each look reads the API afresh.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use chrono::{TimeDelta, Utc};
+use k8s_openapi::api::core::v1::Node;
+use kube::Resource;
+use plimsoll_api::os_rollout::{
+    ACTIVATED, ConfigSet, FAILURE, IDLE, INSTANCE_NAMESPACE, INSTANCE_NODE, Os, OsInstance, OsSpec, ROLLBACK,
+    STAGED,
+};
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::drain::drain;
+use super::host::{self, Host, Verb};
+use super::step::{self, Step};
+use crate::guest::{NodePatch, SlimNode};
+use crate::k8s::decode::Revisions;
+use crate::k8s::{Change, Client, Error, Key, Observed, Pacer, Selector, Timing, Watcher, path, write};
+use crate::text::printable;
+
+const FIELD_MANAGER: &str = "plimsoll-agent";
+
+pub struct Agent {
+    pub client: Client,
+    pub node: String,
+    pub host: Box<dyn Host>,
+    pub drain_timeout: Duration,
+    pub reboot_timeout: Duration,
+    pub host_timeout: Duration,
+}
+
+struct Look {
+    node: SlimNode,
+    instance: OsInstance,
+    os: OsSpec,
+    step: Step,
+}
+
+impl Agent {
+    pub async fn run(&self) -> Infallible {
+        let changed = Notify::new();
+        let paths = [
+            path::named(&path::collection::<Node>(""), &self.node),
+            path::named(&path::collection::<OsInstance>(INSTANCE_NAMESPACE), &self.node),
+            path::collection::<Os>(""),
+        ];
+        let watches = paths.map(|path| {
+            let (mut watcher, changed) = (
+                Watcher::new(&self.client, path, Revisions, Timing::guest(Duration::from_secs(20))),
+                &changed,
+            );
+            Box::pin(async move {
+                loop {
+                    if !matches!(watcher.next().await, Change::Alive) {
+                        changed.notify_one();
+                    }
+                }
+            })
+        });
+        tokio::select! {
+            (never, ..) = futures::future::select_all(watches) => never,
+            never = self.reconcile(&changed) => never,
+        }
+    }
+
+    async fn reconcile(&self, changed: &Notify) -> Infallible {
+        let (mut pacer, mut activated) = (Pacer::new("agent"), None);
+        loop {
+            pacer.begin().await;
+            let (outcome, review_at) = match self.look().await {
+                Ok(Some(look)) => {
+                    let review_at = if let Step::AwaitReboot(left) = look.step {
+                        left.to_std().ok().map(|left| Instant::now() + left)
+                    } else {
+                        None
+                    };
+                    (self.take(look, &mut activated).await, review_at)
+                }
+                other => (other.map(|_| false), None),
+            };
+            pacer.end(&outcome);
+            if outcome != Ok(true) {
+                tokio::select! { () = changed.notified() => {}, () = pacer.due(review_at) => {} }
+            }
+        }
+    }
+
+    /// The node before its instance: the controller writes them the other way round.
+    async fn look(&self) -> Result<Option<Look>, Error> {
+        let node: SlimNode = self.client.get(&path::object::<Node>(&Key::new("", &self.node))).await?;
+        let Some(instance) = self
+            .client
+            .find::<Value>(&path::object::<OsInstance>(&Key::new(INSTANCE_NAMESPACE, &self.node)))
+            .await?
+        else {
+            return self.create_instance(&node).await.map(|()| None);
+        };
+        let instance = Observed::<OsInstance>::decode(instance.to_string().as_bytes())?.object;
+        let os: Option<Os> = match instance
+            .spec
+            .namespacedname
+            .as_ref()
+            .filter(|os| instance.is_assigned() && !os.name.is_empty())
+        {
+            Some(os) => self.client.find(&path::object::<Os>(&Key::new(&os.namespace, &os.name))).await?,
+            None => None,
+        };
+        let (os, patience) =
+            (os.map(|os| os.spec), TimeDelta::from_std(self.reboot_timeout).unwrap_or_default());
+        let step = step::next(&node, &instance, os.as_ref(), patience, Utc::now());
+        Ok(Some(Look { node, instance, os: os.unwrap_or_default(), step }))
+    }
+
+    async fn create_instance(&self, node: &SlimNode) -> Result<(), Error> {
+        let labels = Selector::is_label_value(&self.node).then(|| json!({INSTANCE_NODE: self.node}));
+        let instance = json!({
+            "apiVersion": OsInstance::api_version(&()), "kind": OsInstance::kind(&()),
+            "metadata": {"name": self.node, "labels": labels, "ownerReferences": [node.as_owner()]},
+            "spec": {"nodestatus": IDLE},
+        });
+        self.client
+            .create(&path::collection::<OsInstance>(INSTANCE_NAMESPACE), FIELD_MANAGER, &instance)
+            .await
+            .map(drop)
+    }
+
+    /// `activated` is the mark for which this process has already called the host.
+    async fn take(&self, look: Look, activated: &mut Option<String>) -> Result<bool, Error> {
+        let Look { node, instance, os, step } = &look;
+        let mut wanted = instance.clone();
+        if !matches!(step, Step::Rest | Step::AwaitReboot(_)) {
+            tracing::info!(?step, "next");
+        }
+        let outcome = match step {
+            Step::Rest => Ok(()),
+            Step::Release if instance.is_assigned() => {
+                // The label goes in the next step, so that the slot is held until all else is undone.
+                NodePatch::to(node).lift_own_cordon().send(&self.client, FIELD_MANAGER).await?;
+                wanted = instance.released(Utc::now());
+                Ok(())
+            }
+            Step::Release => return NodePatch::to(node).release().send(&self.client, FIELD_MANAGER).await,
+            Step::Cordon => return NodePatch::to(node).cordon().send(&self.client, FIELD_MANAGER).await,
+            Step::ApplyUpgradeConfigs => self
+                .configure(&instance.spec.upgradeconfigs)
+                .await
+                .map(|set| wanted.status.upgradeconfigs = set),
+            Step::ApplySysConfigs => {
+                self.configure(&instance.spec.sysconfigs).await.map(|set| wanted.status.sysconfigs = set)
+            }
+            Step::RecopySysConfigs => {
+                wanted.spec.sysconfigs = os.sysconfigs_for_node();
+                Ok(())
+            }
+            Step::Stage => self
+                .call(Verb::Prepare, &host::image_request(os))
+                .await
+                .map(|()| wanted = instance.marked(STAGED, Some(&step::attempt(node, os)))),
+            Step::DrainAndActivate => return self.drain(&look).await,
+            // A restart may have come between the mark and the call, so each process calls once.
+            Step::AwaitReboot(_) if activated.as_deref() == instance.mark(ACTIVATED) => Ok(()),
+            Step::AwaitReboot(_) => {
+                *activated = instance.mark(ACTIVATED).map(Into::into);
+                let is_still_asked =
+                    instance.mark(ACTIVATED).is_some_and(|mark| mark.ends_with(&step::attempt(node, os)))
+                        && node.spec.unschedulable;
+                match is_still_asked {
+                    true => {
+                        self.call(
+                            if os.opstype == ROLLBACK { Verb::Rollback } else { Verb::Upgrade },
+                            &host::image_request(os),
+                        )
+                        .await
+                    }
+                    false => return self.store(instance, &instance.marked(ACTIVATED, None)).await,
+                }
+            }
+            Step::Fail(cause) => Err(cause.clone()),
+        };
+        self.store(instance, &outcome.map_or_else(|cause| failed(instance, &cause), |()| wanted)).await
+    }
+
+    async fn store(&self, read: &OsInstance, wanted: &OsInstance) -> Result<bool, Error> {
+        Ok(write::if_changed(&self.client, FIELD_MANAGER, read, wanted).await?.is_some())
+    }
+
+    /// Only a drain that has finished, for an assignment that still stands, leads to the mark that allows a reboot.
+    async fn drain(&self, before: &Look) -> Result<bool, Error> {
+        let stands = |look: &Look| look.step == Step::DrainAndActivate && look.os == before.os;
+        let is_wanted =
+            async || self.look().await.map_or(true, |look| look.is_some_and(|look| stands(&look)));
+        let drained =
+            drain(&self.client, &self.node, before.os.evictpodforce, self.drain_timeout, is_wanted).await;
+        let Some(Look { node, instance, os, .. }) = self.look().await?.filter(stands) else {
+            return Ok(true);
+        };
+        match drained {
+            Ok(true) => {
+                let mark = format!("{} {}", Utc::now().to_rfc3339(), step::attempt(&node, &os));
+                self.store(&instance, &instance.marked(ACTIVATED, Some(&mark))).await
+            }
+            Ok(false) => Ok(true),
+            Err(cause) => {
+                NodePatch::to(&node).lift_own_cordon().send(&self.client, FIELD_MANAGER).await?;
+                self.store(&instance, &failed(&instance, &cause)).await
+            }
+        }
+    }
+
+    async fn configure(&self, set: &ConfigSet) -> Result<ConfigSet, String> {
+        if !set.configs.is_empty() {
+            self.call(Verb::Configure, &host::configure_request(set)).await?;
+        }
+        Ok(set.clone())
+    }
+
+    async fn call(&self, verb: Verb, request: &Value) -> Result<(), String> {
+        host::call(&*self.host, verb, request, self.host_timeout)
+            .await
+            .map_err(|cause| format!("the host's {} failed: {cause}", verb.name()))
+    }
+}
+
+/// Progress is dropped, so that clearing the failure starts again from the top.
+fn failed(instance: &OsInstance, cause: &str) -> OsInstance {
+    let cause = printable(cause, 600);
+    tracing::error!(cause, "this node has failed, and waits for an administrator");
+    instance.marked(FAILURE, Some(&cause)).marked(STAGED, None).marked(ACTIVATED, None)
+}

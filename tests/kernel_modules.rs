@@ -1,0 +1,237 @@
+//! Kernel modules on a real API server. The test plays the kubelet, and no worker runs.
+
+use plimsoll_api::kernel_modules::labels;
+
+use crate::harness::features::FeatureBed;
+use crate::harness::*;
+use crate::os_rollouts::{Host, ROLLOUT, is_taken, os};
+
+const MANAGED: &str = "KernelModulesManaged";
+const MODULE: &str = "/apis/kmm.sigs.x-k8s.io/v1beta1/namespaces/drivers/modules/gpu.x";
+const UPSTREAM_CRDS: [&str; 2] =
+    ["kmm/kmm.sigs.x-k8s.io_modules.yaml", "kmm/kmm.sigs.x-k8s.io_nodemodulesconfigs.yaml"];
+
+fn container(version: Option<&str>) -> Value {
+    let image = format!("example.com/gpu:{}-${{KERNEL_FULL_VERSION}}", version.unwrap_or("any"));
+    json!({"version": version, "modprobe": {"moduleName": "gpu"}, "kernelMappings": [{"regexp": "^6[.]", "containerImage": image}]})
+}
+
+fn add_module(bed: &FeatureBed, container: Value) {
+    bed.in_guest().apply(&objects::namespace("drivers")).unwrap();
+    let spec = json!({"selector": {}, "moduleLoader": {"container": container}});
+    bed.create(&json!({"apiVersion": "kmm.sigs.x-k8s.io/v1beta1", "kind": "Module", "metadata": {"namespace": "drivers", "name": "gpu.x"}, "spec": spec}));
+}
+
+/// `ready` and `version.ready`, as `ready`, `ready=v1` or nothing.
+fn shown(node: &Value) -> String {
+    let label = |key: String| node["metadata"]["labels"][key].as_str().map(str::to_owned);
+    let ready = label(labels::ready("drivers", "gpu.x")).map_or("", |_| "ready");
+    format!(
+        "{ready}{}",
+        label(labels::version_ready("drivers", "gpu.x"))
+            .map(|version| format!("={version}"))
+            .unwrap_or_default()
+    )
+}
+
+fn workers(bed: &FeatureBed, node: &str) -> Vec<Value> {
+    bed.in_guest().list(&format!("/api/v1/pods?fieldSelector=spec.nodeName={node}")).unwrap()
+}
+
+/// Waits for the node's worker to be one that does `action` with `tag`.
+#[track_caller]
+fn worker(bed: &FeatureBed, node: &str, action: &str, tag: &str) -> Value {
+    eventually(&format!("a worker to {action} {tag} on {node}"), || {
+        let is_it = |pod: &Value| {
+            pod["spec"]["containers"][0]["args"][2] == action
+                && pod["spec"]["initContainers"][0]["image"] == format!("example.com/gpu:{tag}")
+        };
+        workers(bed, node)
+            .into_iter()
+            .find(|pod| is_it(pod) && pod["status"]["phase"] == "Pending")
+            .context("there is none")
+    })
+}
+
+fn finish(bed: &FeatureBed, pod: &Value, phase: &str) {
+    bed.in_guest()
+        .patch(&format!("{}/status", objects::path(pod)), &json!({"status": {"phase": phase}}))
+        .unwrap();
+}
+
+fn ordered_upgrade(crds: &[&str]) {
+    let bed = FeatureBed::new("KernelModules", crds);
+    let (mut manager, nodes) = (bed.start(&[]), ["a", "b", "c"]);
+    let want = |node, version: &str| {
+        bed.patch_node(
+            node,
+            json!({"metadata": {"labels": {labels::version_module("drivers", "gpu.x"): version}}}),
+        )
+    };
+    nodes.iter().for_each(|node| bed.add_node(node));
+    let from = text(&bed.object("/api/v1/nodes")["metadata"]["resourceVersion"]);
+    add_module(&bed, container(Some("v1")));
+    for node in nodes {
+        want(node, "v1");
+        let pod = worker(&bed, node, "load", "v1-6.1.0");
+        assert_eq!(
+            (
+                &*shown(&bed.node(node)),
+                &pod["metadata"]["annotations"]["kmm.node.kubernetes.io/worker-module-version"]
+            ),
+            ("", &json!("v1"))
+        );
+        finish(&bed, &pod, "Succeeded");
+        becomes(|| shown(&bed.node(node)), "ready=v1");
+    }
+    bed.in_guest()
+        .patch(MODULE, &json!({"spec": {"moduleLoader": {"container": container(Some("v2"))}}}))
+        .unwrap();
+    for (index, node) in nodes.into_iter().enumerate() {
+        want(node, "v2");
+        let unloader = worker(&bed, node, "unload", "v1-6.1.0");
+        assert!(nodes[index..].iter().all(|node| shown(&bed.node(node)) == "ready=v1"));
+        manager.process.signal(Signal::KILL).unwrap();
+        finish(&bed, &unloader, "Succeeded");
+        manager = bed.start(&[]);
+        let loader = worker(&bed, node, "load", "v2-6.1.0");
+        assert_eq!(shown(&bed.node(node)), "");
+        finish(&bed, &loader, "Succeeded");
+        becomes(|| (shown(&bed.node(node)), workers(&bed, node).len()), ("ready=v2".to_owned(), 0));
+    }
+    becomes(
+        || bed.object(MODULE)["status"]["moduleLoader"].take(),
+        json!({"nodesMatchingSelectorNumber": 3, "desiredNumber": 3, "availableNumber": 3}),
+    );
+    assert_eq!(manager.metric(&["plimsoll_kernel_module_nodes", "drivers/gpu.x", "v2"]), Some(3.0));
+    assert!(
+        bed.cli("nodes a -o wide").stdout().lines().nth(1).unwrap().ends_with("6.1.0    drivers/gpu.x=v2")
+    );
+    bed.expect_guest_event("ModuleLoaded", "drivers/gpu.x");
+
+    let history = bed
+        .in_guest()
+        .watch(&format!(
+            "/api/v1/nodes?watch=true&timeoutSeconds=1&fieldSelector=metadata.name=b&resourceVersion={from}"
+        ))
+        .unwrap();
+    let mut states: Vec<String> = history.map(|event| shown(&event["object"])).collect();
+    states.dedup();
+    assert_eq!(states, ["", "ready=v1", "", "ready=v2"]);
+    bed.assert_restart_is_quiet(manager, "KernelModules");
+}
+
+#[test]
+fn an_ordered_upgrade_on_our_crds() {
+    ordered_upgrade(&[]);
+}
+
+#[test]
+#[ignore = "needs ../shared/data"]
+fn upstream_data_an_ordered_upgrade_on_kmm_crds() {
+    ordered_upgrade(&UPSTREAM_CRDS);
+}
+
+fn loaded_on(bed: &FeatureBed, node: &str, tag: &str) {
+    finish(bed, &worker(bed, node, "load", tag), "Succeeded");
+    becomes(|| (shown(&bed.node(node)), workers(bed, node).len()), ("ready".to_owned(), 0));
+}
+
+#[test]
+fn labels_follow_cordons_taints_and_reboots_and_deletion_never_deadlocks() {
+    let bed = FeatureBed::new("KernelModules", &[]);
+    let _manager = bed.start(&["--module-unload-timeout=8s"]);
+    ["a", "dead"].iter().for_each(|node| bed.add_node(node));
+    add_module(&bed, container(None));
+    let rejected = worker(&bed, "a", "load", "any-6.1.0");
+    finish(&bed, &rejected, "Failed");
+    ["a", "dead"].iter().for_each(|node| loaded_on(&bed, node, "any-6.1.0"));
+
+    for (away, back) in [
+        (json!({"unschedulable": true}), json!({"unschedulable": null})),
+        (json!({"taints": [{"key": "k", "effect": "NoExecute"}]}), json!({"taints": null})),
+    ] {
+        bed.patch_node("a", json!({"spec": away}));
+        becomes(|| shown(&bed.node("a")), "");
+        bed.patch_node("a", json!({"spec": back}));
+        becomes(|| shown(&bed.node("a")), "ready");
+        assert!(workers(&bed, "a").is_empty());
+    }
+    bed.patch_node(
+        "a",
+        json!({"metadata": {"labels": {labels::version_ready("drivers", "gpu.x"): "stale"}}}),
+    );
+    becomes(|| shown(&bed.node("a")), "ready");
+    bed.set_node_info("a", json!({"bootID": "second"}));
+    becomes(|| shown(&bed.node("a")), "");
+    loaded_on(&bed, "a", "any-6.1.0");
+
+    // A namespace that is being deleted takes no unloader, and one node never runs its own.
+    bed.in_guest().delete("/api/v1/namespaces/drivers").unwrap();
+    bed.in_guest().delete(MODULE).unwrap();
+    let unloader = worker(&bed, "a", "unload", "any-6.1.0");
+    assert_eq!(unloader["metadata"]["namespace"], "kube-system");
+    finish(&bed, &unloader, "Succeeded");
+    becomes(|| bed.object(MODULE), Value::Null);
+    assert!(
+        ["a", "dead"].iter().all(|node| shown(&bed.node(node)).is_empty() && workers(&bed, node).is_empty())
+    );
+}
+
+#[test]
+fn what_is_not_supported_is_refused_whole_and_the_gate_takes_its_finalizers_along() {
+    let bed = FeatureBed::new("KernelModules", &[]);
+    let manager = bed.start(&[]);
+    bed.add_node("a");
+    let mut built = container(None);
+    built["kernelMappings"][0]["build"] = json!({"dockerfileConfigMap": {"name": "x"}});
+    add_module(&bed, built);
+    bed.expect_guest_event("InvalidModule", "it asks for build");
+    bed.cluster.expect(MANAGED, "False/InvalidModule");
+    assert!(workers(&bed, "a").is_empty());
+
+    bed.in_guest().patch(MODULE, &json!({"spec": {"moduleLoader": {"container": container(None)}}})).unwrap();
+    worker(&bed, "a", "load", "any-6.1.0");
+    manager.stop();
+    let _gate_off = bed.manager(&[]);
+    becomes(
+        || {
+            [bed.object(MODULE), workers(&bed, "a").remove(0)]
+                .map(|object| object["metadata"]["finalizers"].is_null())
+        },
+        [true; 2],
+    );
+}
+
+#[test]
+fn a_rollouts_slot_waits_for_the_modules_and_its_uncordon_does_not() {
+    let bed = FeatureBed::new("OSRollout,KernelModules", &[]);
+    let _manager = bed.start(&["--module-reload-timeout=15s"]);
+    let hosts = ["a", "b", "c"].map(|name| Host::new(&bed, name, ""));
+    add_module(&bed, container(None));
+    ["a", "b", "c"].iter().for_each(|node| loaded_on(&bed, node, "any-6.1.0"));
+    bed.create(&os(json!({"maxunavailable": 1})));
+    let boot = |host: &Host, kernel| {
+        host.reboot_when_asked(&bed, json!({"osImage": "OS 2", "bootID": "second", "kernelVersion": kernel}))
+    };
+
+    boot(&hosts[0], "6.2.0");
+    worker(&bed, "a", "load", "any-6.2.0");
+    becomes(|| is_taken(&bed.node("a")), false);
+    assert!(!is_taken(&bed.node("b")));
+    loaded_on(&bed, "a", "any-6.2.0");
+
+    boot(&hosts[1], "7.0.0");
+    bed.cluster.expect_saying(
+        ROLLOUT,
+        "False/NodeFailed",
+        "Node b failed, which halts its rollout: kernel module drivers/gpu.x has no mapping for kernel 7.0.0",
+    );
+    bed.delete_node("b");
+    boot(&hosts[2], "6.2.0");
+    bed.cluster.expect_saying(
+        ROLLOUT,
+        "False/NodeFailed",
+        "Node c failed, which halts its rollout: kernel module drivers/gpu.x was not loaded again in time",
+    );
+}

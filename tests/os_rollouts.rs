@@ -1,0 +1,341 @@
+//! OS rollouts with real agents. The hosts are scripts that only keep a log, and the test plays the reboot.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use plimsoll_testbed::Process;
+
+use crate::harness::features::FeatureBed;
+use crate::harness::*;
+
+pub const ROLLOUT: &str = "NodeRolloutSucceeding";
+const UPGRADING: &str = "upgrade.openeuler.org/upgrading";
+const OS: &str = "/apis/upgrade.openeuler.org/v1alpha1/namespaces/default/os/os";
+const UPSTREAM_CRDS: [&str; 2] =
+    ["kubeos/upgrade.openeuler.org_os.yaml", "kubeos/upgrade.openeuler.org_osinstances.yaml"];
+
+pub fn os(changes: Value) -> Value {
+    let set = |version, model| json!({"version": version, "configs": [{"model": model, "contents": [{"key": "k", "value": 1}]}]});
+    let mut spec = json!({
+        "opstype": "upgrade", "osversion": "OS 2", "imagetype": "containerd", "containerimage": "example.com/os:2", "imageurl": "", "checksum": "abc",
+        "flagSafe": false, "mtls": false, "maxunavailable": 2, "evictpodforce": false, "timeinterval": 0,
+        "upgradeconfigs": set("before", "kernel.sysctl"), "sysconfigs": set("after", "grub.cmdline.next"),
+    });
+    spec.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    json!({"apiVersion": "upgrade.openeuler.org/v1alpha1", "kind": "OS", "metadata": {"namespace": "default", "name": "os"}, "spec": spec})
+}
+
+pub fn instance_path(node: &str) -> String {
+    format!("/apis/upgrade.openeuler.org/v1alpha1/namespaces/default/osinstances/{node}")
+}
+
+/// Under the ServiceAccount of deploy/guest/os-agent.yaml.
+pub fn agent(bed: &FeatureBed, node: &str, flags: &[&str]) -> Process {
+    let kubeconfig = bed.scratch.path().join("agent");
+    if !kubeconfig.exists() {
+        objects::from_yaml(&read(repository("deploy/guest/os-agent.yaml")))
+            .unwrap()
+            .iter()
+            .for_each(|object| _ = bed.create(object));
+        bed.scratch
+            .write(
+                "agent",
+                service_account_kubeconfig(&bed.guest, "kube-system", "plimsoll-agent").to_string(),
+            )
+            .unwrap();
+    }
+    let mut command = plimsoll();
+    command.args(["agent", "--node-name", node, "--kubeconfig"]).arg(kubeconfig).args(flags);
+    Process::start(&mut command, &bed.scratch.path().join(unique("agent"))).unwrap()
+}
+
+pub struct Host {
+    name: String,
+    script: PathBuf,
+    agent: Process,
+}
+
+impl Host {
+    /// `prelude` runs before each call is logged.
+    pub fn new(bed: &FeatureBed, name: &str, prelude: &str) -> Self {
+        bed.add_node(name);
+        let script = bed
+            .scratch
+            .write(name, format!("#!/bin/sh\n{prelude}\necho \"$1 $(cat)\" >>\"$0.calls\"\n"))
+            .unwrap();
+        std::fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
+        let host = Self { name: name.into(), agent: Self::start(bed, name, &script), script };
+        becomes(|| bed.object(&instance_path(name)).is_null(), false);
+        host
+    }
+
+    fn start(bed: &FeatureBed, name: &str, script: &std::path::Path) -> Process {
+        let timeout = if name == "blocked" { "--drain-timeout=2s" } else { "--drain-timeout=5m" };
+        agent(bed, name, &["--host-command", script.to_str().unwrap(), timeout])
+    }
+
+    fn calls(&self) -> String {
+        std::fs::read_to_string(self.script.with_extension("calls")).unwrap_or_default()
+    }
+
+    pub fn verbs(&self) -> Vec<String> {
+        self.calls().lines().map(|line| line.split(' ').next().unwrap().to_owned()).collect()
+    }
+
+    pub fn reboot_when_asked(&self, bed: &FeatureBed, info: Value) {
+        becomes(|| self.verbs().last().is_some_and(|verb| verb == "upgrade" || verb == "rollback"), true);
+        bed.set_node_info(&self.name, info);
+    }
+}
+
+fn add_pod(bed: &FeatureBed, node: &str, name: &str, owner: Option<&str>) {
+    let owners = owner.map(|kind| json!([{"apiVersion": "apps/v1", "kind": kind, "name": "app", "uid": "1", "controller": true}]));
+    let pod = bed.create(&json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "default", "name": name, "labels": {"kind": owner.unwrap_or_default()}, "ownerReferences": owners},
+        "spec": {"nodeName": node, "terminationGracePeriodSeconds": 0, "containers": [{"name": "c", "image": "i"}]},
+    }));
+    let running =
+        json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
+    bed.in_guest().patch(&format!("{}/status", objects::path(&pod)), &running).unwrap();
+}
+
+fn add_budget(bed: &FeatureBed, min_available: u32) -> String {
+    let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"kind": "ReplicaSet"}}});
+    objects::path(&bed.create(&json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"namespace": "default", "name": "guard"}, "spec": spec})))
+}
+
+pub fn is_taken(node: &Value) -> bool {
+    node["metadata"]["labels"][UPGRADING].is_string() || node["spec"]["unschedulable"] == true
+}
+
+fn ten_nodes_roll_forward_through_every_kill(crds: &[&str]) {
+    let bed = FeatureBed::new("OSRollout", crds);
+    let mut manager = bed.start(&[]);
+    // The first call of each verb kills the agent that made it.
+    let killer = r#"[ -e "$0.$1" ] || { touch "$0.$1"; kill -9 $PPID; exit; }"#;
+    let mut hosts: Vec<Host> =
+        (0..10).map(|n| Host::new(&bed, &format!("n{n}"), if n % 2 == 0 { killer } else { "" })).collect();
+    hosts.iter().for_each(|host| add_pod(&bed, &host.name, &host.name, Some("ReplicaSet")));
+    add_pod(&bed, "n0", "daemon", Some("DaemonSet"));
+    add_budget(&bed, 8);
+    bed.cluster.expect(SATISFIED, "False/KubeletTooOld");
+    let from = text(&bed.object("/api/v1/nodes")["metadata"]["resourceVersion"]);
+    bed.create(&os(json!({})));
+
+    let (mut rebooted, mut killed_at) = (BTreeSet::new(), BTreeSet::new());
+    for done in 1..=10 {
+        eventually("the next node", || {
+            for (n, host) in hosts.iter_mut().enumerate() {
+                let log = host.agent.log();
+                let step = [
+                    "ApplyUpgradeConfigs",
+                    "Stage",
+                    "Cordon",
+                    "DrainAndActivate",
+                    "ApplySysConfigs",
+                    "Release",
+                ]
+                .into_iter()
+                .rfind(|step| log.contains(step));
+                if host.agent.exit_status()?.is_some()
+                    || n % 2 == 1 && step.is_some_and(|step| killed_at.insert((n, step)))
+                {
+                    _ = host.agent.signal(Signal::KILL);
+                    host.agent = Host::start(&bed, &host.name, &host.script);
+                }
+                if host.verbs().contains(&"upgrade".into()) && rebooted.insert(n) {
+                    assert_eq!(
+                        bed.object(&format!("/api/v1/namespaces/default/pods/n{n}")),
+                        Value::Null,
+                        "rebooted before its drain"
+                    );
+                    bed.set_node_info(
+                        &host.name,
+                        json!({"osImage": "OS 2", "bootID": "second", "kubeletVersion": "v1.33.0"}),
+                    );
+                    add_pod(&bed, &host.name, &format!("n{n}-again"), Some("ReplicaSet"));
+                }
+            }
+            let nodes = bed.in_guest().list("/api/v1/nodes")?;
+            ensure!(
+                nodes
+                    .iter()
+                    .filter(|node| node["status"]["nodeInfo"]["osImage"] == "OS 2" && !is_taken(node))
+                    .count()
+                    >= done
+            );
+            Ok(())
+        });
+        manager.process.signal(Signal::KILL).unwrap();
+        manager = bed.start(&[]);
+    }
+    bed.cluster.expect(ROLLOUT, "True/AsExpected");
+    bed.cluster.expect(SATISFIED, "True/AsExpected");
+    bed.cluster.expect(ENFORCED, "True/AsExpected");
+    assert_eq!(manager.metric(&["plimsoll_os_rollout_nodes", "done"]), Some(10.0));
+    assert!(!bed.object("/api/v1/namespaces/default/pods/daemon").is_null());
+    for host in &hosts {
+        let mut verbs = host.verbs();
+        verbs.dedup();
+        assert_eq!(verbs, ["configure", "prepare", "upgrade", "configure"]);
+        assert_contains(host.calls().lines().last().unwrap(), "grub.cmdline.current");
+    }
+    let (mut taken, mut most) = (BTreeMap::new(), 0);
+    for event in bed
+        .in_guest()
+        .watch(&format!("/api/v1/nodes?watch=true&timeoutSeconds=1&resourceVersion={from}"))
+        .unwrap()
+    {
+        taken.insert(text(&event["object"]["metadata"]["name"]), is_taken(&event["object"]));
+        most = most.max(taken.values().filter(|taken| **taken).count());
+    }
+    assert_eq!((most, taken.len()), (2, 10));
+}
+
+#[test]
+fn ten_nodes_on_our_crds() {
+    ten_nodes_roll_forward_through_every_kill(&[]);
+}
+
+#[test]
+#[ignore = "needs ../shared/data"]
+fn upstream_data_ten_nodes_on_kubeos_crds() {
+    ten_nodes_roll_forward_through_every_kill(&UPSTREAM_CRDS);
+}
+
+#[test]
+fn a_label_on_an_idle_instance_calls_nothing_and_is_reassigned() {
+    let bed = FeatureBed::new("OSRollout", &[]);
+    let printed = run(plimsoll().args(["crds", "--guest", "--feature-gates=OSRollout=true"])).stdout();
+    objects::from_yaml(&printed)
+        .unwrap()
+        .iter()
+        .for_each(|definition| _ = bed.in_guest().apply(definition).unwrap());
+    let host = Host::new(&bed, "n", "");
+    add_pod(&bed, "n", "app", Some("ReplicaSet"));
+    bed.create(&os(json!({})));
+    for named in [Value::Null, json!({"namespace": "default", "name": "os"})] {
+        bed.in_guest().patch(&instance_path("n"), &json!({"spec": {"namespacedname": named}})).unwrap();
+        bed.patch_node("n", json!({"metadata": {"labels": {UPGRADING: ""}}}));
+        becomes(|| is_taken(&bed.node("n")), false);
+        assert!(host.verbs().is_empty() && !bed.object("/api/v1/namespaces/default/pods/app").is_null());
+    }
+    let _manager = bed.start(&[]);
+    becomes(|| host.verbs(), ["configure", "prepare", "upgrade"]);
+}
+
+#[test]
+fn a_failed_node_halts_the_rollout_until_it_is_cleared_or_deleted() {
+    let bed = FeatureBed::new("OSRollout", &[]);
+    let _manager = bed.start(&[]);
+    let [blocked, next] = ["blocked", "next"].map(|name| Host::new(&bed, name, ""));
+    add_pod(&bed, "blocked", "app", Some("ReplicaSet"));
+    add_pod(&bed, "blocked", "bare", None);
+    let budget = add_budget(&bed, 1);
+    bed.create(&os(json!({"maxunavailable": 1})));
+    let clear = || {
+        bed.in_guest()
+            .patch(
+                &instance_path("blocked"),
+                &json!({"metadata": {"annotations": {"plimsoll.dev/failure": null}}}),
+            )
+            .unwrap()
+    };
+    bed.cluster.expect_saying(ROLLOUT, "False/NodeFailed", "default/bare has no controller");
+
+    bed.in_guest().patch(OS, &json!({"spec": {"evictpodforce": true}})).unwrap();
+    clear();
+    bed.cluster.expect_saying(ROLLOUT, "False/NodeFailed", "disruption budget guard");
+    bed.expect_guest_event("NodeFailed", "blocked");
+    assert!(
+        !blocked.verbs().contains(&"upgrade".into())
+            && bed.node("blocked")["spec"]["unschedulable"].is_null()
+    );
+
+    bed.in_guest().delete(&budget).unwrap();
+    clear();
+    blocked.reboot_when_asked(&bed, json!({"bootID": "second"}));
+    bed.cluster.expect_saying(ROLLOUT, "False/NodeFailed", "after its reboot it runs \"OS 1\"");
+    assert_eq!(
+        (blocked.verbs().iter().filter(|verb| *verb == "upgrade").count(), next.verbs().len()),
+        (1, 0)
+    );
+
+    bed.delete_node("blocked");
+    becomes(|| next.verbs(), ["configure", "prepare", "upgrade"]);
+    assert_eq!(bed.object(&instance_path("blocked")), Value::Null);
+}
+
+#[test]
+fn deleting_the_os_releases_its_nodes_and_lifts_only_our_cordon() {
+    let bed = FeatureBed::new("OSRollout", &[]);
+    let _manager = bed.start(&[]);
+    let hosts = ["ours", "theirs"].map(|name| Host::new(&bed, name, ""));
+    hosts.iter().for_each(|host| add_pod(&bed, &host.name, &host.name, Some("ReplicaSet")));
+    add_budget(&bed, 2);
+    bed.patch_node("theirs", json!({"spec": {"unschedulable": true}}));
+    bed.create(&os(json!({})));
+    becomes(|| hosts.iter().all(|host| host.agent.log().contains("DrainAndActivate")), true);
+
+    // With one agent dead, the controller must do it.
+    hosts[0].agent.signal(Signal::KILL).unwrap();
+    bed.in_guest().delete(OS).unwrap();
+    becomes(
+        || (is_taken(&bed.node("ours")), bed.node("theirs")["metadata"]["labels"][UPGRADING].is_string()),
+        (false, false),
+    );
+    assert_eq!(bed.node("theirs")["spec"]["unschedulable"], true);
+    assert!(hosts.iter().all(|host| host.verbs() == ["configure", "prepare"]
+        && bed.object(&instance_path(&host.name))["spec"]["nodestatus"] == "idle"));
+}
+
+#[test]
+fn a_serial_config_keeps_to_its_selector_and_window_and_a_rollback_stages_nothing() {
+    let bed = FeatureBed::new("OSRollout", &[]);
+    let _manager = bed.start(&[]);
+    let hosts = ["a", "b", "c", "other"].map(|name| Host::new(&bed, name, ""));
+    ["a", "b", "c"].iter().for_each(|name| {
+        bed.patch_node(name, json!({"metadata": {"labels": {"upgrade.openeuler.org/node-selector": "blue"}}}))
+    });
+    let window = |start: &str| json!({"starttime": start, "endtime": "2999-01-02 00:00:00"});
+    bed.create(&os(json!({"opstype": "config", "osversion": "OS 1", "nodeselector": "blue", "executionmode": "serial", "timewindow": window("soon")})));
+    bed.cluster.expect_saying(ROLLOUT, "False/InvalidRollout", "timewindow");
+    bed.in_guest().patch(OS, &json!({"spec": {"timewindow": window("2999-01-01 00:00:00")}})).unwrap();
+    bed.cluster.expect_saying(ROLLOUT, "True/Progressing", "0 of 3 nodes done, 0 in progress");
+    bed.in_guest().patch(OS, &json!({"spec": {"timewindow": null}})).unwrap();
+    bed.cluster.expect(ROLLOUT, "True/AsExpected");
+    assert_eq!(hosts.each_ref().map(|host| host.verbs().len()), [1, 1, 1, 0]);
+    assert_contains(hosts[0].calls(), "grub.cmdline.next");
+    becomes(
+        || bed.in_guest().list("/api/v1/nodes?labelSelector=upgrade.openeuler.org/serial").unwrap().len(),
+        0,
+    );
+
+    bed.in_guest()
+        .patch(OS, &json!({"spec": {"opstype": "rollback", "osversion": "OS 0", "nodeselector": "no-label"}}))
+        .unwrap();
+    hosts[3].reboot_when_asked(&bed, json!({"osImage": "OS 0", "bootID": "second"}));
+    becomes(|| hosts[3].verbs(), ["configure", "rollback", "configure"]);
+}
+
+#[test]
+fn nothing_happens_without_the_opt_in_or_beside_the_upstream_operator() {
+    let bed = FeatureBed::new("", &[]);
+    let _manager = bed.start(&[]);
+    bed.cluster.expect(SATISFIED, "True/NoNodes");
+    assert!(
+        bed.guest.writes_by(&bed.namespace).unwrap().is_empty()
+            && condition(&bed.cluster.get(), ROLLOUT).is_null()
+    );
+
+    let labels = json!({"app": "upstream"});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "i"}]}}});
+    let operator = bed.create(&json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": "default", "name": "upgrade-operator"}, "spec": spec}));
+    bed.cluster.annotate("guest-features", "OSRollout");
+    bed.cluster.expect_saying(ROLLOUT, "Unknown/UpstreamOperatorPresent", "default/upgrade-operator");
+    bed.in_guest().delete(&objects::path(&operator)).unwrap();
+    bed.cluster.expect(ROLLOUT, "True/AsExpected");
+    bed.cluster.annotate("guest-features", Value::Null);
+    becomes(|| condition(&bed.cluster.get(), ROLLOUT).is_null(), true);
+}
