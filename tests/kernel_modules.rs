@@ -54,9 +54,12 @@ fn worker(bed: &FeatureBed, node: &str, action: &str, tag: &str) -> Value {
 }
 
 fn finish(bed: &FeatureBed, pod: &Value, phase: &str) {
-    bed.in_guest()
-        .patch(&format!("{}/status", objects::path(pod)), &json!({"status": {"phase": phase}}))
-        .unwrap();
+    let path = format!(
+        "/api/v1/namespaces/{}/pods/{}/status",
+        text(&pod["metadata"]["namespace"]),
+        text(&pod["metadata"]["name"])
+    );
+    bed.in_guest().patch(&path, &json!({"status": {"phase": phase}})).unwrap();
 }
 
 fn ordered_upgrade(crds: &[&str]) {

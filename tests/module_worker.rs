@@ -44,6 +44,10 @@ const INIT: &str = r#"#!/bin/busybox sh
 state() { echo "STATE $1 $2:" $(/bin/busybox cut -d' ' -f1 /proc/modules) / $(/bin/busybox ls /sys/class/net) / $(/bin/busybox ls /lib/firmware); }
 /bin/modprobe veth; state start $?
 /bin/plimsoll worker kmod load /config --modprobe /bin/modprobe; state loaded $?
+/bin/plimsoll worker kmod load /config --modprobe /bin/modprobe; state again $?
+ours=$(echo /tmp/opt/lib/modules/*/dummy.ko); /bin/busybox mv $ours /ours; /bin/busybox cp /lib/modules/*/veth.ko $ours
+/bin/plimsoll worker kmod load /config --modprobe /bin/modprobe; state another-build $?
+/bin/busybox mv /ours $ours
 /bin/plimsoll worker kmod unload /config --modprobe /bin/modprobe; state unloaded $?
 /bin/busybox poweroff -f
 "#;
@@ -97,9 +101,11 @@ fn a_real_module_loads_and_unloads_inside_qemu() {
     let console = run(qemu.arg("-kernel").arg(root.join(format!("boot/vmlinuz-{version}")))).stdout();
     let states: Vec<&str> =
         console.lines().filter_map(|line| Some(line.split_once("STATE ")?.1.trim())).collect();
+    let [loaded, again, another] = ["loaded 0", "again 0", "another-build 1"]
+        .map(|step| format!("{step}: dummy / dummy0 dummy1 lo / blob.bin"));
     assert_eq!(
         states,
-        ["start 0: veth / lo /", "loaded 0: dummy / dummy0 dummy1 lo / blob.bin", "unloaded 0: / lo /"],
+        ["start 0: veth / lo /", &loaded, &again, &another, "unloaded 0: / lo /"],
         "{console}"
     );
 }

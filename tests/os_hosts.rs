@@ -75,8 +75,11 @@ fn the_bootc_command_asks_the_host_for_the_right_things() {
         run(command
             .stdin(std::fs::File::open(scratch.write("request", request.to_string()).unwrap()).unwrap()))
     };
-    assert_eq!(call("prepare", false).stdout(), "bootc switch -- example.com/os:2; reboot@sha256:abc\n");
-    assert_eq!(call("upgrade", false).stdout(), "systemctl reboot\n");
+    assert_eq!(call("prepare", false).stdout(), "");
+    assert_eq!(
+        call("upgrade", false).stdout(),
+        "bootc switch -- example.com/os:2; reboot@sha256:abc\nsystemctl reboot\n"
+    );
     assert_eq!(call("rollback", false).stdout(), "bootc rollback\nsystemctl reboot\n");
     assert_eq!(call("rollback", true).stdout(), "systemctl reboot\n");
     assert_contains(call("configure", false).exits(1), "no configuration models");

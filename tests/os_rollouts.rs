@@ -268,6 +268,18 @@ fn a_failed_node_halts_the_rollout_until_it_is_cleared_or_deleted() {
 }
 
 #[test]
+fn a_node_that_never_comes_back_fails_without_its_agent() {
+    let bed = FeatureBed::new("OSRollout", &[]);
+    let (_manager, host) = (
+        bed.start(&["--node-reboot-timeout=3s"]),
+        Host::new(&bed, "n", r#"[ "$1" != upgrade ] || kill -9 $PPID"#),
+    );
+    bed.create(&os(json!({})));
+    bed.cluster.expect_saying(ROLLOUT, "False/NodeFailed", "did not come back");
+    assert!(is_taken(&bed.node(&host.name)));
+}
+
+#[test]
 fn deleting_the_os_releases_its_nodes_and_lifts_only_our_cordon() {
     let bed = FeatureBed::new("OSRollout", &[]);
     let _manager = bed.start(&[]);

@@ -60,7 +60,11 @@ fn volumes_bind_heal_and_stay_apart(crds: &[&str]) {
     let second = bound(&bed, "a", "b-c");
 
     let intact = bed.object(DAEMON_SET)["spec"].take();
-    bed.in_guest().patch(DAEMON_SET, &json!({"spec": {"template": {"spec": {"hostNetwork": false, "containers": [{"name": "efs-plugin", "image": "x"}]}}}})).unwrap();
+    let mut drifted = bed.object(DAEMON_SET);
+    let pod = &mut drifted["spec"]["template"]["spec"];
+    (pod["hostNetwork"], pod["containers"][0]["image"]) = (json!(false), json!("other:1"));
+    pod["containers"].as_array_mut().unwrap().pop();
+    bed.in_guest().put(DAEMON_SET, &drifted).unwrap();
     becomes(|| bed.object(DAEMON_SET)["spec"].take(), intact);
 
     bed.in_guest().delete(&objects::path(&shared("a", "b-c", ""))).unwrap();
@@ -174,4 +178,17 @@ fn upstream_data_what_the_operators_crd_lets_through_is_refused_by_the_controlle
     edit("fsap-22222222");
     bed.expect_guest_event("EditReverted", "cannot change");
     becomes(|| bed.object(&path)["spec"]["accessPointID"].take(), "fsap-11111111");
+
+    // A namesake must not inherit the IDs of a volume that is slow to go.
+    let hold = |finalizers: Value| {
+        bed.in_guest()
+            .patch("/api/v1/persistentvolumes/pv-default-v", &json!({"metadata": {"finalizers": finalizers}}))
+            .unwrap()
+    };
+    hold(json!(["example.com/hold"]));
+    bed.in_guest().delete(&path).unwrap();
+    bed.create(&shared("default", "v", "fsap-33333333"));
+    bed.expect_guest_event("Failed", "earlier SharedVolume");
+    hold(Value::Null);
+    assert_eq!(bound(&bed, "default", "v")["spec"]["csi"]["volumeHandle"], "fs-0123abcd::fsap-33333333");
 }

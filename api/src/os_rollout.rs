@@ -33,10 +33,12 @@ pub const FAILURE: &str = "plimsoll.dev/failure";
 pub const ASSIGNED_AT: &str = "plimsoll.dev/assigned-at";
 /// OSInstance annotation: when the node was last released.
 pub const RELEASED_AT: &str = "plimsoll.dev/released-at";
-/// OSInstance annotation: the boot ID and the request that has been staged in that boot.
+/// OSInstance annotation: the request that has been staged, and the boot ID.
 pub const STAGED: &str = "plimsoll.dev/staged";
-/// OSInstance annotation: the boot ID, the request and the time of the call to reboot.
+/// OSInstance annotation: the time of the call to reboot, the request, and the Node's boot ID.
 pub const ACTIVATED: &str = "plimsoll.dev/activated";
+/// OSInstance annotation: the boot ID that the agent itself read, when it made that call.
+pub const ACTIVATED_IN: &str = "plimsoll.dev/activated-in";
 /// OSInstance annotation: the kernel modules that must be loaded again before the node's slot is free.
 pub const AWAITED_MODULES: &str = "plimsoll.dev/awaited-modules";
 
@@ -184,6 +186,13 @@ impl OsInstance {
         self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
     }
 
+    /// When the host was told to reboot, for which request, and in which boot.
+    pub fn activation(&self) -> Option<(chrono::DateTime<chrono::Utc>, &str, &str)> {
+        let (time, attempt) = self.mark(ACTIVATED)?.split_once(' ')?;
+        let (request, boot) = attempt.split_once(' ')?;
+        Some((time.parse().ok()?, request, boot))
+    }
+
     /// A copy with an annotation set, or with `None` removed.
     pub fn marked(&self, key: &str, value: Option<&str>) -> Self {
         let mut copy = self.clone();
@@ -198,7 +207,9 @@ impl OsInstance {
     /// A copy that is idle, with no failure and no progress.
     pub fn released(&self, now: chrono::DateTime<chrono::Utc>) -> Self {
         let stamped = self.marked(RELEASED_AT, Some(&now.to_rfc3339()));
-        let mut copy = [FAILURE, STAGED, ACTIVATED].iter().fold(stamped, |copy, key| copy.marked(key, None));
+        let mut copy = [FAILURE, STAGED, ACTIVATED, ACTIVATED_IN]
+            .iter()
+            .fold(stamped, |copy, key| copy.marked(key, None));
         (copy.spec.nodestatus, copy.spec.namespacedname) = (IDLE.into(), None);
         copy
     }

@@ -158,8 +158,16 @@ impl Host for HostCommand {
                 }
                 Ok(last)
             };
-            let ((), last_words, status) =
-                tokio::try_join!(feed, last_words, child.wait()).map_err(failed)?;
+            // A child that it leaves behind may hold the pipe for good, so the exit is what counts.
+            let (mut last_words, exit) = (std::pin::pin!(futures::future::maybe_done(last_words)), async {
+                feed.await.and(child.wait().await)
+            });
+            let status = tokio::select! {
+                status = exit => status.map_err(failed)?,
+                never = async { last_words.as_mut().await; std::future::pending().await } => return never,
+            };
+            _ = tokio::time::timeout(Duration::from_secs(1), last_words.as_mut()).await;
+            let last_words = last_words.take_output().and_then(std::io::Result::ok).unwrap_or_default();
             let was_cut_off_by_reboot = verb.reboots() && status.code().is_none();
             if status.success() || was_cut_off_by_reboot {
                 Ok(())

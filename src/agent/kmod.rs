@@ -60,9 +60,15 @@ impl Worker {
         if !modprobe.raw_args.load.is_empty() {
             return self.run(config, "", None, &modprobe.raw_args.load);
         }
-        let arguments =
-            [&modprobe.args.load[..], std::slice::from_ref(&modprobe.module_name), &modprobe.parameters]
-                .concat();
+        // modprobe reports success for a module of the same name, whichever version that is.
+        let insist = Vec::from_iter(self.is_another_build_loaded(config).then(|| "--first-time".to_owned()));
+        let arguments = [
+            &insist[..],
+            &modprobe.args.load,
+            std::slice::from_ref(&modprobe.module_name),
+            &modprobe.parameters,
+        ]
+        .concat();
         self.run(config, "-vd", Some(&self.in_image(&modprobe.dir_name)), &arguments)
     }
 
@@ -91,6 +97,27 @@ impl Worker {
         )
     }
 
+    fn is_another_build_loaded(&self, config: &ModuleConfig) -> bool {
+        let (name, modules) = (
+            config.modprobe.module_name.replace('-', "_"),
+            self.in_image(&config.modprobe.dir_name).join("lib/modules"),
+        );
+        let loaded = self.host_root.join("sys/module").join(&name);
+        let is_this_build = || {
+            let (build_id, kernel) = (
+                fs::read(loaded.join("notes/.note.gnu.build-id")).ok()?,
+                fs::read_dir(&modules).ok()?.next()?.ok()?.path(),
+            );
+            let index = fs::read_to_string(kernel.join("modules.dep")).ok()?;
+            let file = index
+                .lines()
+                .filter_map(|line| line.split(':').next())
+                .find(|file| module_in(file).as_ref() == Some(&name))?;
+            memchr::memmem::find(&fs::read(kernel.join(file)).ok()?, &build_id)
+        };
+        !self.dry_run && loaded.exists() && is_this_build().is_none()
+    }
+
     fn in_image(&self, path: &str) -> PathBuf {
         self.image_root.join(path.trim_start_matches('/'))
     }
@@ -103,8 +130,10 @@ impl Worker {
             let index = kernel.iter().find_map(|kernel| {
                 fs::read_to_string(self.host_root.join(format!("lib/modules/{kernel}/modules.dep"))).ok()
             });
-            let index = index.context("cannot read the host's modules.dep")?.replace('-', "_");
-            names.retain(|name| index.contains(&format!("/{}.ko", name.replace('-', "_"))));
+            let index = index.context("cannot read the host's modules.dep")?;
+            names.retain(|name| {
+                index.lines().filter_map(module_in).any(|module| module == name.replace('-', "_"))
+            });
         }
         Ok(names)
     }
@@ -156,4 +185,9 @@ impl Worker {
         ensure!(status.success(), "{command:?} failed: {status}");
         Ok(())
     }
+}
+
+/// The module that a line of `modules.dep` is about, as the kernel spells it.
+fn module_in(line: &str) -> Option<String> {
+    Some(line.split_once(".ko")?.0.rsplit('/').next()?.replace('-', "_"))
 }

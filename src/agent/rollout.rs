@@ -7,8 +7,8 @@ use chrono::{TimeDelta, Utc};
 use k8s_openapi::api::core::v1::Node;
 use kube::Resource;
 use plimsoll_api::os_rollout::{
-    ACTIVATED, ConfigSet, FAILURE, IDLE, INSTANCE_NAMESPACE, INSTANCE_NODE, Os, OsInstance, OsSpec, ROLLBACK,
-    STAGED,
+    ACTIVATED, ACTIVATED_IN, ConfigSet, FAILURE, IDLE, INSTANCE_NAMESPACE, INSTANCE_NODE, Os, OsInstance,
+    OsSpec, ROLLBACK, STAGED,
 };
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -27,6 +27,8 @@ const FIELD_MANAGER: &str = "plimsoll-agent";
 pub struct Agent {
     pub client: Client,
     pub node: String,
+    /// The running kernel's own. After a reboot, the Node shows the old one until the kubelet reports.
+    pub boot_id: String,
     pub host: Box<dyn Host>,
     pub drain_timeout: Duration,
     pub reboot_timeout: Duration,
@@ -161,6 +163,8 @@ impl Agent {
                 .await
                 .map(|()| wanted = instance.marked(STAGED, Some(&step::attempt(node, os)))),
             Step::DrainAndActivate => return self.drain(&look).await,
+            // The host has rebooted already, and a second call would take it back to the old slot.
+            Step::AwaitReboot(_) if instance.mark(ACTIVATED_IN) != Some(&self.boot_id) => Ok(()),
             // A restart may have come between the mark and the call, so each process calls once.
             Step::AwaitReboot(_) if activated.as_deref() == instance.mark(ACTIVATED) => Ok(()),
             Step::AwaitReboot(_) => {
@@ -201,7 +205,11 @@ impl Agent {
         match drained {
             Ok(true) => {
                 let mark = format!("{} {}", Utc::now().to_rfc3339(), step::attempt(&node, &os));
-                self.store(&instance, &instance.marked(ACTIVATED, Some(&mark))).await
+                self.store(
+                    &instance,
+                    &instance.marked(ACTIVATED, Some(&mark)).marked(ACTIVATED_IN, Some(&self.boot_id)),
+                )
+                .await
             }
             Ok(false) => Ok(true),
             Err(cause) => {

@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, TimeDelta, Utc};
 use plimsoll_api::os_rollout::{
-    ACTIVATED, CONFIG, CONFIGURING, FAILURE, OsInstance, OsSpec, STAGED, UPGRADE, UPGRADING,
+    CONFIG, CONFIGURING, FAILURE, OsInstance, OsSpec, STAGED, UPGRADE, UPGRADING,
 };
 
 use super::host::image_request;
@@ -48,29 +48,32 @@ pub fn next(
     }
     let (spec, status, running) = (&instance.spec, &instance.status, &node.status.node_info.os_image);
     let is_config = spec.nodestatus == CONFIG;
+    // A node that is going down keeps its cordon and its slot, even if its OS has been deleted.
+    let going_down = instance
+        .activation()
+        .filter(|(_, _, boot)| *boot == node.status.node_info.boot_id && instance.mark(FAILURE).is_none());
+    if let Some((time, ..)) = going_down {
+        let left = reboot_patience - (now - time).abs();
+        return if left > TimeDelta::zero() {
+            Step::AwaitReboot(left)
+        } else {
+            Step::Fail("it did not reboot in time".into())
+        };
+    }
     let Some(os) = os else { return Step::Release };
     if instance.mark(FAILURE).is_some()
         || node.label(if is_config { CONFIGURING } else { UPGRADING }).is_none()
     {
         return Step::Rest;
     }
-    if let Some((time, activated)) = instance.mark(ACTIVATED).and_then(|mark| mark.split_once(' ')) {
-        let left = reboot_patience - (now - time.parse::<DateTime<Utc>>().unwrap_or_default()).abs();
-        let (digest, boot) = activated.split_once(' ').unwrap_or_default();
-        if boot == node.status.node_info.boot_id {
-            return if left > TimeDelta::zero() {
-                Step::AwaitReboot(left)
-            } else {
-                Step::Fail("it did not reboot in time".into())
-            };
-        }
-        if digest == request_digest(os) && *running != os.osversion {
-            return Step::Fail(format!(
-                "after its reboot it runs {}, not {}",
-                quote(running),
-                quote(&os.osversion)
-            ));
-        }
+    if instance.activation().is_some_and(|(_, request, _)| request == request_digest(os))
+        && *running != os.osversion
+    {
+        return Step::Fail(format!(
+            "after its reboot it runs {}, not {}",
+            quote(running),
+            quote(&os.osversion)
+        ));
     }
     match *running == os.osversion {
         _ if is_config != (os.opstype == CONFIG) => Step::Release,
@@ -98,6 +101,7 @@ pub fn next(
 
 #[cfg(test)]
 mod tests {
+    use plimsoll_api::os_rollout::ACTIVATED;
     use serde_json::{from_value, json};
 
     use super::*;

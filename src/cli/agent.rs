@@ -55,7 +55,10 @@ pub async fn run_agent(args: AgentArgs) -> Result<()> {
         None => Box::new(OsAgentSocket(args.os_agent_socket)),
     };
     let AgentArgs { node_name: node, drain_timeout, reboot_timeout, host_timeout, .. } = args;
+    let boot_id =
+        std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned();
     let agent = Agent {
+        boot_id,
         client: args.connection.connect().await?.client,
         node,
         host,

@@ -25,6 +25,9 @@ pub struct FeatureOptions {
     /// The Dockerfile's node image, which kernel module workers run
     #[arg(long, default_value = concat!("plimsoll-node:", env!("CARGO_PKG_VERSION")), value_name = "IMAGE")]
     worker_image: String,
+    /// How long a node in an OS rollout has to come back from its reboot
+    #[arg(long, default_value = "30m", value_name = "DURATION", value_parser = period)]
+    node_reboot_timeout: Duration,
     /// How long a node in an OS rollout has to load its modules again
     #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = period)]
     module_reload_timeout: Duration,
@@ -47,7 +50,13 @@ pub fn for_gates(common: &Common, mode: Mode) -> anyhow::Result<(Controllers, Co
     let mut all: Vec<(Gate, Rc<dyn GuestController>)> = vec![
         (Gate::MinimumKubeletVersion, Rc::new(census::Census)),
         (Gate::MinimumKubeletVersion, Rc::new(enforcement::Enforcer { default: common.default_enforcement })),
-        (Gate::OSRollout, Rc::new(os_rollout::OsRollout { module_patience: options.module_reload_timeout })),
+        (
+            Gate::OSRollout,
+            Rc::new(os_rollout::OsRollout {
+                module_patience: options.module_reload_timeout,
+                reboot_patience: options.node_reboot_timeout,
+            }),
+        ),
         (Gate::KernelModules, Rc::new(modules)),
         (Gate::SharedVolumes, Rc::new(shared_volumes::SharedVolumes { images: options.efs_images.clone() })),
     ];

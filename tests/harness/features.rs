@@ -110,7 +110,7 @@ impl FeatureBed {
             true,
         );
         self.delete_node("nudge");
-        assert_eq!(writes()[before.len()..], [""; 0]);
+        assert_eq!(writes()[before.len()..].iter().find(|write| !write.contains("/nodes/nudge")), None);
         manager
     }
 }

@@ -36,6 +36,8 @@ const FINALIZER: &str = "kmm.node.kubernetes.io/module-finalizer";
 const REFUSED: &str = "plimsoll.dev/refused";
 /// A pod that the kubelet rejects at once must not be made again at once.
 const FAILED_POD_REST: Duration = Duration::from_secs(10);
+/// Each pass compiles them all, on the thread that serves every guest.
+const MAX_REGEXPS: usize = 256;
 const MAX_SERIES: usize = 64;
 const FEATURE: Feature = Feature {
     name: "KernelModules",
@@ -130,11 +132,23 @@ impl Guest<'_> {
             self.pods.all(),
         );
         let (mut modules, mut refusals) = (Modules::new(), BTreeMap::new());
+        let mut regexps = 0;
         for module in &listed {
+            regexps += module
+                .spec
+                .module_loader
+                .container
+                .kernel_mappings
+                .iter()
+                .filter(|mapping| !mapping.regexp.is_empty())
+                .count();
+            let excess = (regexps > MAX_REGEXPS)
+                .then(|| format!("the guest's Modules have more than {MAX_REGEXPS} regexps between them"));
             let (key, deleted) = (Key::of(&module.metadata), module.metadata.deletion_timestamp.as_ref());
             let recipe = module
                 .flaw
                 .clone()
+                .or(excess)
                 .map_or_else(|| Recipe::check(module), Err)
                 .map_err(|cause| refusals.insert(key.clone(), cause));
             let left = time_left(deleted, self.options.unload_patience).inspect(|left| turn.again_in(*left));

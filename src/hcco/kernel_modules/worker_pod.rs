@@ -7,7 +7,7 @@ use plimsoll_api::kernel_modules::{ModuleEntry, NodeModulesConfig};
 use serde_json::{Value, json};
 
 use crate::guest::SlimNode;
-use crate::k8s::{Key, path};
+use crate::k8s::{Key, Selector, path};
 use crate::text::sha256;
 
 pub const FINALIZER: &str = "kmm.node.kubernetes.io/nodemodulesconfig-reconciler";
@@ -43,7 +43,12 @@ impl Job {
         let entry: ModuleEntry = serde_json::from_str(pod.annotations().get(ENTRY)?).ok()?;
         let is_at_home =
             pod.namespace().is_some_and(|namespace| namespace == entry.namespace || namespace == REFUGE);
-        is_at_home
+        // Anyone can make such a pod, and its name ends up in labels.
+        let fits = Selector::is_label_key(&plimsoll_api::kernel_modules::labels::version_schedule_pod(
+            &entry.namespace,
+            &entry.name,
+        ));
+        (is_at_home && fits)
             .then(|| Self { is_load: pod.labels().get(ACTION).is_some_and(|action| action == "Load"), entry })
     }
 
@@ -145,6 +150,11 @@ pub enum Stage {
     Running,
     Succeeded,
     Failed,
+}
+
+pub fn has_failed_once(pod: &Pod) -> bool {
+    let mut containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    stage_of(pod) == Stage::Failed || containers.any(|container| container.restart_count > 0)
 }
 
 pub fn stage_of(pod: &Pod) -> Stage {

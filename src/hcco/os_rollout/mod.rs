@@ -12,7 +12,8 @@ use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::Node;
 use plimsoll_api::conditions::{ConditionStatus, NODE_ROLLOUT_SUCCEEDING, reasons};
 use plimsoll_api::os_rollout::{
-    AWAITED_MODULES, CONFIG, CONFIGURING, FAILURE, INSTANCE_NAMESPACE, Os, OsInstance, SERIAL, UPGRADING,
+    ACTIVATED, AWAITED_MODULES, CONFIG, CONFIGURING, FAILURE, INSTANCE_NAMESPACE, Os, OsInstance, SERIAL,
+    UPGRADING,
 };
 use serde::de::IgnoredAny;
 
@@ -41,6 +42,7 @@ static NODES: Gauge = Gauge {
 
 pub struct OsRollout {
     pub module_patience: Duration,
+    pub reboot_patience: Duration,
 }
 
 impl GuestController for OsRollout {
@@ -65,6 +67,7 @@ impl GuestController for OsRollout {
             let (outbox, courier) = Outbox::new();
             let guest = Guest {
                 module_patience: TimeDelta::from_std(self.module_patience).unwrap_or_default(),
+                reboot_patience: self.reboot_patience,
                 rollouts: Mirror::of(path::collection::<Os>("")),
                 instances: Mirror::of(path::collection::<OsInstance>(INSTANCE_NAMESPACE)),
                 series: Series::new(&context.cluster.namespace, &context.cluster.name),
@@ -82,6 +85,7 @@ impl GuestController for OsRollout {
 struct Guest {
     context: Context,
     module_patience: TimeDelta,
+    reboot_patience: Duration,
     rollouts: Mirror<Os>,
     instances: Mirror<OsInstance>,
     outbox: Outbox,
@@ -169,6 +173,28 @@ impl Guest {
         let update = async |read: &OsInstance, wanted: OsInstance| {
             self.instances.update(guest, FIELD_MANAGER, read, &wanted).await
         };
+        // An image that does not boot takes the agent with it, so this deadline has to be ours.
+        let rebooting =
+            member.instance.filter(|instance| instance.is_assigned() && instance.mark(FAILURE).is_none());
+        if let Some((instance, (since, _, boot))) =
+            rebooting.and_then(|instance| Some((instance, instance.activation()?)))
+        {
+            let Some(left) =
+                self.reboot_patience.checked_sub((now - since).abs().to_std().unwrap_or_default())
+            else {
+                return update(
+                    instance,
+                    instance
+                        .marked(ACTIVATED, None)
+                        .marked(FAILURE, Some("it did not come back from its reboot in time")),
+                )
+                .await;
+            };
+            turn.again_in(left);
+            if boot == member.node.status.node_info.boot_id {
+                return Ok(false);
+            }
+        }
         match (member.instance, os) {
             (Some(instance), None)
                 if member.assigned_to().is_some()

@@ -61,7 +61,13 @@ impl<'a> Member<'a> {
             CONFIG => self
                 .instance
                 .is_none_or(|instance| instance.status.sysconfigs.version != spec.sysconfigs.version),
-            _ => self.node.status.node_info.os_image != spec.osversion,
+            // A node that was released in mid-reboot has the image, and not yet its configuration.
+            _ => {
+                let is_unconfigured = self.instance.is_some_and(|instance| {
+                    instance.spec.sysconfigs.version != instance.status.sysconfigs.version
+                });
+                self.node.status.node_info.os_image != spec.osversion || is_unconfigured
+            }
         }
     }
 

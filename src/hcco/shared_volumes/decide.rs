@@ -7,6 +7,8 @@ use plimsoll_api::shared_volumes::{SharedVolume, SharedVolumeSpec};
 use super::objects::{check_ids, claim_key, ids_of, owner_of};
 use crate::k8s::Key;
 
+pub const WOULD_DELETE_DATA: &str = "Its PersistentVolume's reclaim policy is not Retain, so removing the claim could delete data. Set it to Retain.";
+
 #[derive(Debug, PartialEq)]
 pub enum Need {
     /// Both exist. The text is for the status, and empty if all is well.
@@ -33,11 +35,15 @@ pub fn need(
     if shared.metadata.deletion_timestamp.is_some() {
         return match spec.and_then(|spec| spec.persistent_volume_reclaim_policy.as_deref()) {
             None | Some("Retain") => Need::Remove,
-            Some(_) => Need::Refuse("Its PersistentVolume's reclaim policy is not Retain, so removing the claim could delete data. Set it to Retain.".into()),
+            Some(_) => Need::Refuse(WOULD_DELETE_DATA.into()),
         };
     }
     if let Some(ids) = volume.and_then(ids_of).filter(|ids| *ids != shared.spec) {
-        return Need::RevertSpec(ids);
+        // With no claim on record, the volume is an earlier namesake's, and nobody has edited anything.
+        return match shared.status.claim_ref {
+            Some(_) => Need::RevertSpec(ids),
+            None => Need::Refuse("The PersistentVolume of an earlier SharedVolume of this name has other IDs. This one starts once that has gone.".into()),
+        };
     }
     let wanted_claim = claim_key(&owner);
     if claim.is_some_and(|claim| owner_of(&claim.metadata).as_ref() != Some(&owner)) {

@@ -274,6 +274,19 @@ impl Guest<'_> {
             guest.find(&path::object::<PersistentVolumeClaim>(&objects::claim_key(&owner))).await?;
         let need = decide::need(shared, volume.as_ref(), claim.as_ref());
         let claim = claim.filter(|claim| objects::owner_of(&claim.metadata).as_ref() == Some(&owner));
+        // A claim that was restored from elsewhere may be bound to a volume that is not ours at all.
+        if let (Need::ReplaceClaim | Need::Remove, Some(name)) =
+            (&need, claim.as_ref().and_then(|claim| claim.spec.as_ref()?.volume_name.as_ref()))
+        {
+            let bound: Option<PersistentVolume> =
+                guest.find(&path::object::<PersistentVolume>(&Key::new("", name))).await?;
+            if bound
+                .and_then(|bound| bound.spec?.persistent_volume_reclaim_policy)
+                .is_some_and(|policy| policy != "Retain")
+            {
+                return Ok(Need::Refuse(decide::WOULD_DELETE_DATA.into()));
+            }
+        }
         match (&need, &volume) {
             (Need::CreateVolume, _) => {
                 let Some(name) = free_name else {
