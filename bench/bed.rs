@@ -26,6 +26,8 @@ pub struct Bed {
     pub etcd: Arc<Etcd>,
     pub management: ApiServer,
     pub plimsoll: PathBuf,
+    /// Written once: a manager that is starting must not find it half rewritten.
+    kubeconfig: PathBuf,
     patch: AtomicUsize,
 }
 
@@ -97,7 +99,13 @@ impl Bed {
         {
             management.api().apply(&definition)?;
         }
-        Ok(Self { etcd, management, plimsoll, patch: AtomicUsize::new(0) })
+        Ok(Self {
+            kubeconfig: management.kubeconfig_file("plimsoll")?,
+            etcd,
+            management,
+            plimsoll,
+            patch: AtomicUsize::new(0),
+        })
     }
 
     pub fn guest(&self, name: &str, nodes: usize) -> Result<ApiServer> {
@@ -140,13 +148,7 @@ impl Bed {
             "--namespaces",
             namespace,
         ]);
-        Subject::start(
-            command
-                .env_remove("POD_NAME")
-                .args(flags)
-                .arg("--kubeconfig")
-                .arg(self.management.kubeconfig_file("plimsoll")?),
-        )
+        Subject::start(command.env_remove("POD_NAME").args(flags).arg("--kubeconfig").arg(&self.kubeconfig))
     }
 
     /// Gives the guest a new oldest version, and returns it.

@@ -101,6 +101,12 @@ fn a_delete_annotation_acts_only_in_an_update() {
     doomed["metadata"]["annotations"] = json!({"release.openshift.io/delete": "true"});
     write(&world, &[("p/a", doomed.clone())]);
     assert_contains(payload(&world, "apply p").stdout(), "unchanged");
+    // An install that has failed is still an install.
+    write(&world, &[("q/a", config_map("default", "Not_A_Name", json!({})))]);
+    payload(&world, &format!("apply q --inventory {}", world.namespace)).exits(1);
+    assert!(
+        !payload(&world, &format!("apply p --inventory {}", world.namespace)).stdout().contains("deleted")
+    );
     assert_contains(payload(&world, "apply p --update").stdout(), "deleted");
     assert_eq!(world.guest.api().find(&objects::path(&doomed)).unwrap(), None);
 }

@@ -129,3 +129,23 @@ pub struct EnforcementReport {
     /// The message for that condition.
     pub message: String,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stored in control planes, so every later release must read this very text.
+    #[test]
+    fn a_stored_census_opens_whole() {
+        let stored = concat!(
+            r#"{"settings":{"plimsoll.dev/cluster-uid":"u"},"#,
+            r#""problem":{"reason":"GuestUnreachable","cause":"c","since":"2026-01-01T00:00:00Z"},"#,
+            r#""oldest":"1.30.4","newest":"1.30.4","apiServer":"1.34.3","oldestApiServer":"1.33.0","#,
+            r#""versions":[{"version":"1.30.4","count":2,"names":["a","b"]}],"other":1,"#,
+            r#""unparsable":{"count":1,"names":["c"]},"unreported":{"count":1,"names":["d"]},"excluded":3,"#,
+            r#""enforcement":{"minimum":"1.32.0","action":"Deny","armed":"1.30.0","reason":"R","message":"m"}}"#,
+        );
+        let census: KubeletCensus = serde_json::from_str(stored).unwrap();
+        assert_eq!((census.counted(), serde_json::to_string(&census).unwrap().as_str()), (5, stored));
+    }
+}

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use oci_client::secrets::RegistryAuth;
@@ -13,6 +13,8 @@ use tokio::sync::{OnceCell, Semaphore};
 use super::{Files, Image, Payload, Registries, load};
 
 const PULL_DEADLINE: Duration = Duration::from_secs(600);
+/// Or every cluster on a broken image would download it in turn, and starve the good ones.
+const FAILURE_MEMORY: Duration = Duration::from_secs(60);
 
 /// Keeps whatever someone still holds, and the last few besides.
 struct Shelf<V> {
@@ -47,6 +49,7 @@ pub struct Cache {
     files: Shelf<Arc<Files>>,
     /// Templates depend on the image's name and the profile.
     parsed: Shelf<Parsed>,
+    failures: RefCell<HashMap<String, (Instant, String)>>,
     logins: Semaphore,
     pulls: Semaphore,
 }
@@ -63,6 +66,7 @@ impl Cache {
             registries,
             files: Shelf::new(),
             parsed: Shelf::new(),
+            failures: RefCell::default(),
             logins: Semaphore::new(8),
             pulls: Semaphore::new(2),
         }
@@ -77,15 +81,23 @@ impl Cache {
         let admitted = admitted.await?;
         let (name, profile) = (admitted.image.whole(), profile.map(str::to_owned));
         let pull = || async {
+            self.failures.borrow_mut().retain(|_, (at, _)| at.elapsed() < FAILURE_MEMORY);
+            if let Some((_, cause)) = self.failures.borrow().get(&name) {
+                anyhow::bail!("{cause}");
+            }
             let _turn = self.pulls.acquire().await;
-            tokio::time::timeout(PULL_DEADLINE, admitted.pull())
+            let pulled = tokio::time::timeout(PULL_DEADLINE, admitted.pull())
                 .await
-                .context("the pull took more than ten minutes")?
-                .map(Arc::new)
+                .context("the pull took more than ten minutes");
+            let remember = |error: &anyhow::Error| {
+                _ = self.failures.borrow_mut().insert(name.clone(), (Instant::now(), format!("{error:#}")))
+            };
+            pulled.flatten().inspect_err(remember).map(Arc::new)
         };
         let slot = self.parsed.slot(format!("{name} {profile:?}"));
         let parse = || async {
             let files = self.files.slot(admitted.digest.clone()).get_or_try_init(pull).await?.clone();
+            let name = name.clone();
             let loaded = tokio::task::spawn_blocking(move || load(&files, &name, profile.as_deref())).await?;
             anyhow::Ok(loaded.map(Arc::new).map_err(|error| format!("{error:#}")))
         };

@@ -23,6 +23,13 @@ const NEVER_PRUNED: [(&str, &str); 4] = [
 /// A ConfigMap in the cluster that it describes.
 pub struct Inventory(Key);
 
+#[derive(Default)]
+pub struct Record {
+    pub objects: BTreeSet<ObjectId>,
+    /// Some payload has got to its end here, so the next is an update.
+    pub has_completed: bool,
+}
+
 impl Inventory {
     pub fn named(name: &str) -> Self {
         Self(Key::new("kube-system", format!("plimsoll-inventory-{name}")))
@@ -40,21 +47,27 @@ impl Inventory {
             .collect()
     }
 
-    pub async fn read(&self, client: &Client) -> Result<BTreeSet<ObjectId>, Error> {
+    pub async fn read(&self, client: &Client) -> Result<Record, Error> {
         let Some(stored) = client.find::<Value>(&path::object::<ConfigMap>(&self.0)).await? else {
-            return Ok(BTreeSet::new());
+            return Ok(Record::default());
         };
         let objects = stored["data"]["objects"].as_str().filter(|_| stored["data"]["format"] == FORMAT);
-        objects
+        let objects = objects
             .and_then(|objects| serde_json::from_str(objects).ok())
-            .ok_or(Error::Malformed("an inventory that this release can read"))
+            .ok_or(Error::Malformed("an inventory that this release can read"))?;
+        Ok(Record { objects, has_completed: stored["data"]["completed"] == "true" })
     }
 
-    pub async fn write(&self, client: &Client, objects: &BTreeSet<ObjectId>) -> Result<(), Error> {
+    pub async fn write(
+        &self,
+        client: &Client,
+        objects: &BTreeSet<ObjectId>,
+        has_completed: bool,
+    ) -> Result<(), Error> {
         let manifest = Manifest::new(json!({
             "apiVersion": "v1", "kind": "ConfigMap",
             "metadata": {"namespace": self.0.namespace, "name": self.0.name, "labels": {MANAGED_BY: PLIMSOLL}},
-            "data": {"format": FORMAT, "objects": json!(objects).to_string()},
+            "data": {"format": FORMAT, "completed": has_completed.to_string(), "objects": json!(objects).to_string()},
         }));
         Applier { client, manager: "plimsoll-inventory" }
             .apply(&path::object::<ConfigMap>(&self.0), &manifest, Tenure::Shared)

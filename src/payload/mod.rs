@@ -17,7 +17,7 @@ mod template;
 pub use cache::{Cache, Fetched};
 pub use document::{Action, Document};
 pub use files::Files;
-pub use inventory::Inventory;
+pub use inventory::{Inventory, Record};
 pub use load::{Payload, load};
 pub use order::Phase;
 pub use registry::{Image, Registries};

@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use super::order::{self, Chain};
-use super::{Action, Document, Inventory, Phase, health};
+use super::{Action, Document, Inventory, Phase, Record, health};
 use crate::k8s::apply::{Applier, Discovery, Location, ObjectId, Outcome, Tenure};
 use crate::k8s::{Backoff, Client, Error};
 
@@ -85,9 +85,13 @@ impl Pass<'_> {
             |error| Obstacle::refused(format!("The inventory, ConfigMap {}", inventory.key()), error);
 
         // Recorded first, so that a release that is abandoned halfway is still pruned by the next.
-        let recorded = inventory.read(self.client).await.map_err(about_inventory)?;
+        let Record { objects: recorded, has_completed } =
+            inventory.read(self.client).await.map_err(about_inventory)?;
         if !entries.is_subset(&recorded) {
-            inventory.write(self.client, &(&recorded | &entries)).await.map_err(about_inventory)?;
+            inventory
+                .write(self.client, &(&recorded | &entries), has_completed)
+                .await
+                .map_err(about_inventory)?;
         }
         self.apply_all(&notes).await?;
         for id in recorded.difference(&entries) {
@@ -95,8 +99,8 @@ impl Pass<'_> {
                 .await
                 .map_err(|error| Obstacle::refused(format!("Pruning {id}"), error))?;
         }
-        if !recorded.is_subset(&entries) {
-            inventory.write(self.client, &entries).await.map_err(about_inventory)?;
+        if !has_completed || !recorded.is_subset(&entries) {
+            inventory.write(self.client, &entries, true).await.map_err(about_inventory)?;
         }
         Ok(())
     }

@@ -89,7 +89,7 @@ struct TargetArgs {
     /// Record what is applied under this name, and prune what an earlier payload recorded and this one lacks
     #[arg(long, value_name = "NAME", value_parser = daemon::object_name)]
     inventory: Option<String>,
-    /// Treat it as an update: run levels in order, waits, and delete annotations. An inventory that exists implies it
+    /// Treat it as an update: run levels in order, waits, and delete annotations. An inventory under which an apply has completed implies it
     #[arg(long)]
     update: bool,
 }
@@ -159,15 +159,12 @@ impl TargetArgs {
     async fn open(&self) -> Result<Target> {
         let (client, inventory) =
             (self.connection.connect().await?.client, self.inventory.as_deref().map(Inventory::named));
-        let recorded = match &inventory {
+        let payload::Record { objects: recorded, has_completed } = match &inventory {
             Some(inventory) => inventory.read(&client).await.context("cannot read the inventory")?,
             None => Default::default(),
         };
-        let phase = if self.update || !recorded.is_empty() {
-            payload::Phase::Update
-        } else {
-            payload::Phase::Install
-        };
+        let phase =
+            if self.update || has_completed { payload::Phase::Update } else { payload::Phase::Install };
         Ok(Target { client, inventory, recorded, phase })
     }
 }
