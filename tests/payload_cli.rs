@@ -94,6 +94,24 @@ fn a_bad_payload_applies_nothing_and_a_refusal_stops_the_rest() {
 }
 
 #[test]
+fn a_crowded_install_reads_only_what_exists() {
+    let world = World::new();
+    let map = |n| config_map("default", &format!("{}-{n}", world.namespace), json!({"v": "1"}));
+    (0..10).for_each(|n| write(&world, &[(&format!("p/{n}"), map(n))]));
+    world.guest.api().create(&map(0)).unwrap();
+    assert_eq!(payload(&world, "apply p").stdout().matches("created").count(), 9);
+    let requests = world.guest.requests_by(&world.namespace).unwrap();
+    assert_eq!(
+        requests
+            .iter()
+            .filter(|request| request.starts_with("get /api/v1/namespaces/default/configmaps/"))
+            .count(),
+        1
+    );
+    assert_eq!(payload(&world, "apply p").stdout().matches("unchanged").count(), 10);
+}
+
+#[test]
 fn a_delete_annotation_acts_only_in_an_update() {
     let world = World::new();
     let mut doomed = config_map("default", &world.namespace, json!({}));

@@ -11,6 +11,7 @@ mod order;
 pub mod pull_secret;
 mod registry;
 mod selection;
+mod survey;
 mod sync;
 mod template;
 

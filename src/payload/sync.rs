@@ -10,6 +10,7 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use super::order::{self, Chain};
+use super::survey::Survey;
 use super::{Action, Document, Inventory, Phase, Record, health};
 use crate::k8s::apply::{Applier, Discovery, Location, ObjectId, Outcome, Tenure};
 use crate::k8s::{Backoff, Client, Error};
@@ -107,13 +108,16 @@ impl Pass<'_> {
 
     async fn apply_all(&self, notes: &Notes) -> Result<(), Obstacle> {
         let width = if self.phase == Phase::Reconcile { 2 } else { 16 };
+        // Only in an install is most of a payload likely to be missing.
+        let survey =
+            if self.phase == Phase::Install { Survey::of(self.documents) } else { Survey::default() };
         let mut obstacles = Vec::new();
         for mut stage in order::stages(self.documents, self.has_run_levels, self.phase) {
             if self.phase == Phase::Reconcile {
                 fastrand::shuffle(&mut stage);
             }
             let outcomes: Vec<_> = stream::iter(stage)
-                .map(|chain| self.apply_chain(chain, notes))
+                .map(|chain| self.apply_chain(chain, notes, &survey))
                 .buffer_unordered(width)
                 .collect()
                 .await;
@@ -129,20 +133,30 @@ impl Pass<'_> {
         first.map_or(Ok(()), |(_, obstacle)| Err(obstacle))
     }
 
-    async fn apply_chain<'d>(&self, chain: Chain<'d>, notes: &Notes) -> Result<(), (&'d Document, Obstacle)> {
+    async fn apply_chain<'d>(
+        &self,
+        chain: Chain<'d>,
+        notes: &Notes,
+        survey: &Survey<'d>,
+    ) -> Result<(), (&'d Document, Obstacle)> {
         for document in chain {
             let outcome = match document.action {
                 Action::Delete => {
                     self.delete(document, notes).await.map_err(|error| Obstacle::refused(document, error))
                 }
-                Action::Apply | Action::CreateOnly => self.apply(document, notes).await,
+                Action::Apply | Action::CreateOnly => self.apply(document, notes, survey).await,
             };
             outcome.map_err(|obstacle| (document, obstacle))?;
         }
         Ok(())
     }
 
-    async fn apply(&self, document: &Document, notes: &Notes) -> Result<(), Obstacle> {
+    async fn apply<'d>(
+        &self,
+        document: &'d Document,
+        notes: &Notes,
+        survey: &Survey<'d>,
+    ) -> Result<(), Obstacle> {
         let refused = |error| Obstacle::refused(document, error);
         let Some(location) = self.locate(document, notes).await.map_err(refused)? else {
             return Err(Obstacle::failure(
@@ -156,7 +170,11 @@ impl Pass<'_> {
             document.manifest.in_namespace(&location.namespace),
         );
         let tenure = if document.action == Action::CreateOnly { Tenure::Seed } else { Tenure::Shared };
-        let (outcome, mut live) = applier.apply(&location.path, &manifest, tenure).await.map_err(refused)?;
+        let applied = match survey.is_absent(self.client, document, &location.path).await {
+            true => applier.force(&location.path, &manifest).await.map(|live| (Outcome::Created, live)),
+            false => applier.apply(&location.path, &manifest, tenure).await,
+        };
+        let (outcome, mut live) = applied.map_err(refused)?;
         if document.id.is_definition() {
             let established = async || {
                 self.client
