@@ -61,8 +61,12 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// UTF-8, or the UTF-16 that PowerShell's `>` writes, with or without a byte-order mark.
+/// UTF-8, or the UTF-16 that PowerShell's `>` writes. A byte-order mark is dropped.
 pub fn decode(bytes: &[u8]) -> anyhow::Result<String> {
+    decode_with_mark(bytes).map(|text| text.strip_prefix('\u{feff}').map(Into::into).unwrap_or(text))
+}
+
+fn decode_with_mark(bytes: &[u8]) -> anyhow::Result<String> {
     let unit: fn([u8; 2]) -> u16 = match bytes {
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,

@@ -69,6 +69,138 @@ fn apply_converges_and_prunes_only_with_an_inventory() {
     api.get("/api/v1/namespaces/default/secrets/s").unwrap();
 }
 
+fn object(api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
+    (fields["apiVersion"], fields["kind"]) = (json!(api_version), json!(kind));
+    fields["metadata"]["name"] = json!(name);
+    fields
+}
+
+#[test]
+fn what_the_server_or_another_controller_fills_in_is_no_drift_and_an_edit_is() {
+    let world = World::on(shared_management(), Some(new_server()));
+    let mut workload = deployment("app");
+    workload["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "CPUS", "valueFrom": {"resourceFieldRef": {"resource": "limits.cpu", "divisor": 1}}}]);
+    let hook = json!({"name": "a.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+                      "clientConfig": {"url": "https://127.0.0.1:1", "caBundle": ""}});
+    let injected = json!({"annotations": {"service.beta.openshift.io/inject-cabundle": "true"}});
+    let (admission, networking) = ("admissionregistration.k8s.io/v1", "networking.k8s.io/v1");
+    write(
+        &world,
+        &[
+            ("p/a", workload),
+            (
+                "p/b",
+                object(
+                    "rbac.authorization.k8s.io/v1",
+                    "RoleBinding",
+                    "b",
+                    json!({"roleRef": {"apiGroup": "", "kind": "Role", "name": "r"}}),
+                ),
+            ),
+            (
+                "p/c",
+                object(
+                    "v1",
+                    "Service",
+                    "c",
+                    json!({"spec": {"selector": {"a": "b"}, "ports": [{"port": 80}]}}),
+                ),
+            ),
+            (
+                "p/d",
+                object(networking, "NetworkPolicy", "d", json!({"spec": {"podSelector": {}, "ingress": []}})),
+            ),
+            (
+                "p/e",
+                object(
+                    admission,
+                    "ValidatingWebhookConfiguration",
+                    "e",
+                    json!({"metadata": injected, "webhooks": [hook]}),
+                ),
+            ),
+        ],
+    );
+    payload(&world, "apply p").exits(0);
+
+    let api = world.guest.api();
+    let hooks = format!("/apis/{admission}/validatingwebhookconfigurations/e");
+    let mut live = api.get(&hooks).unwrap();
+    live["webhooks"][0]["clientConfig"]["caBundle"] = json!("Q0E=");
+    api.patch(&hooks, &json!({"webhooks": live["webhooks"]})).unwrap();
+    api.patch("/apis/apps/v1/namespaces/default/deployments/app/scale", &json!({"spec": {"replicas": 3}}))
+        .unwrap();
+    let converged = || assert_eq!(payload(&world, "apply p").stdout().matches("unchanged").count(), 5);
+    converged();
+
+    let policy = format!("/apis/{networking}/namespaces/default/networkpolicies/d");
+    for (path, edit) in [
+        ("/api/v1/namespaces/default/services/c", json!({"selector": {"added": "key"}})),
+        (&policy, json!({"podSelector": {"matchLabels": {"only": "some"}}})),
+        (&policy, json!({"ingress": [{}]})),
+    ] {
+        let intact = api.get(path).unwrap()["spec"].take();
+        api.patch(path, &json!({"spec": edit})).unwrap();
+        payload(&world, "diff p").exits(1);
+        payload(&world, "apply p").exits(0);
+        assert_eq!(api.get(path).unwrap()["spec"], intact);
+        converged();
+    }
+}
+
+#[test]
+fn pruning_spares_volumes_marked_objects_and_what_another_inventory_lists() {
+    let world = World::on(shared_management(), Some(new_server()));
+    let map = |name| config_map("default", name, json!({}));
+    let storage = json!({"storage": "1Gi"});
+    let volume = json!({"spec": {"accessModes": ["ReadWriteOnce"], "capacity": storage, "hostPath": {"path": "/data"}}});
+    let claim = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": storage}}});
+    write(
+        &world,
+        &[
+            ("1/a", object("v1", "PersistentVolume", "a", volume)),
+            ("1/b", object("v1", "PersistentVolumeClaim", "b", claim)),
+            ("1/c", map("marked")),
+            ("1/d", map("moved")),
+            ("1/e", map("dropped")),
+            ("2/a", map("new")),
+            ("other/a", object("v1", "ConfigMap", "moved", json!({}))),
+        ],
+    );
+    payload(&world, "apply 1 --inventory x").exits(0);
+    payload(&world, "apply other --inventory y").exits(0);
+    let mark = json!({"metadata": {"annotations": {"plimsoll.dev/prune": "false"}}});
+    world.guest.api().patch(&objects::path(&map("marked")), &mark).unwrap();
+    assert_eq!(
+        payload(&world, "apply 2 --inventory x").stdout(),
+        "[1 of 1] ConfigMap default/new created\n[1 of 1] ConfigMap default/dropped pruned\n"
+    );
+}
+
+#[test]
+fn a_job_that_has_changed_replaces_its_predecessor_once_that_has_finished() {
+    let world = World::new();
+    let job = |image| {
+        let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "c", "image": image}]}});
+        object(
+            "batch/v1",
+            "Job",
+            &world.namespace,
+            json!({"metadata": {"namespace": "default"}, "spec": {"template": pod}}),
+        )
+    };
+    write(&world, &[("1/a", job("one")), ("2/a", job("two"))]);
+    payload(&world, "apply 1").exits(0);
+    let (api, path) = (world.guest.api(), objects::path(&job("")));
+    api.patch(&format!("{path}/status"), &json!({"status": {"active": 1}})).unwrap();
+    assert_contains(payload(&world, "apply 2 --timeout 0s").exits(1), "has not finished");
+
+    api.patch(&format!("{path}/status"), &json!({"status": {"active": 0, "succeeded": 1}})).unwrap();
+    assert_contains(payload(&world, "diff 2").exits(1), "image: two");
+    assert_contains(payload(&world, "apply 2").stdout(), "created");
+    assert_eq!(api.get(&path).unwrap()["spec"]["template"]["spec"]["containers"][0]["image"], "two");
+}
+
 #[test]
 fn a_bad_payload_applies_nothing_and_a_refusal_stops_the_rest() {
     let world = World::new();
@@ -87,7 +219,10 @@ fn a_bad_payload_applies_nothing_and_a_refusal_stops_the_rest() {
     assert_contains(payload(&world, "apply twice").exits(2), "(b, document 1) repeats");
     assert_contains(payload(&world, "apply link").exits(2), "not followed");
     assert_contains(payload(&world, "apply typo").exits(2), "no such directory");
-    assert_contains(payload(&world, "apply link --profile typo").exits(2), "cannot load");
+    assert_contains(payload(&world, "apply twice --profile typo").exits(2), "no document is annotated");
+    assert_contains(payload(&world, "apply refused --capabilities a").exits(2), "--profile");
+    let misspelt = "apply refused --profile p --capabilities typo --inventory x";
+    assert_contains(payload(&world, misspelt).exits(2), "names the capability \"typo\"");
     assert!(world.guest.writes_by(&world.namespace).unwrap().is_empty());
     assert_contains(payload(&world, "apply refused").exits(1), "RFC 1123");
     assert_eq!(world.guest.api().find(&objects::path(&map("b"))).unwrap(), None);

@@ -114,7 +114,7 @@ fn an_update_is_blocked_by_a_failure_then_heals_and_prunes() {
     becomes(|| bed.data("kept"), json!({"v": "1", "dropped": "x", "foreign": "y"}));
 
     let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "c", "image": "x", "resources": {"requests": {"cpu": 0.5}}}]}});
-    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": {"template": pod}});
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": {"template": pod, "ttlSecondsAfterFinished": 60}});
     let two = [
         ("10_a", map("kept", json!({"v": "2"}))),
         ("20_a", config_map("absent", "needs-a-namespace", json!({}))),
@@ -155,6 +155,7 @@ fn an_update_is_blocked_by_a_failure_then_heals_and_prunes() {
         });
     assert_eq!(entries.collect::<Vec<_>>(), ["2.0.0 Completed false", "1.0.0 Completed false"]);
     assert_eq!(manager.metric(&["plimsoll_release_info", "2.0.0"]), Some(1.0));
+    guest.delete("/apis/batch/v1/namespaces/default/jobs/migrate?propagationPolicy=Background").unwrap();
     bed.assert_rests(&manager);
     manager.stop();
     bed.assert_rests(&bed.manager());
@@ -202,6 +203,68 @@ fn a_release_waits_for_the_kubelets_and_starts_by_itself() {
     bed.world.set_kubelet("node", "v1.33.0");
     cluster.expect(ACCEPTED, "True/PayloadLoaded");
     becomes(|| bed.data("a"), json!({"v": "2.0.0"}));
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn the_release_in_force_keeps_its_own_filters_and_a_withdrawn_one_never_starts() {
+    let bed = Bed::new();
+    let push = |version: &str, kubernetes, capability: &str| {
+        let mut map = config_map("default", "a", json!({"v": version}));
+        map["metadata"]["annotations"] = json!({
+            "include.release.openshift.io/p": "true", "capability.openshift.io/name": capability,
+            "release.openshift.io/feature-set": "OKD",
+        });
+        bed.registry.push(version, &[release(version, kubernetes, json!({}), &[("10_a", map)])])
+    };
+    let (one, two) = (push("1.0.0", "1.34.0", "old"), push("2.0.0", "1.35.0", "new"));
+    bed.world.nodes(&[("node", "v1.31.0")]);
+    let cluster = bed.cluster("a", LOGIN, &one);
+    let ask = |image: &str, capability: &str, skew_policy: &str| {
+        let annotations = json!({
+            "plimsoll.dev/release-profile": "p", "plimsoll.dev/release-feature-set": "OKD",
+            "plimsoll.dev/release-capabilities": capability, "plimsoll.dev/skew-policy": skew_policy,
+        });
+        let patch = json!({"metadata": {"annotations": annotations}, "spec": {"release": {"image": image}}});
+        bed.world.api().patch(&cluster.path(), &patch).unwrap();
+    };
+    let is_mended_to_the_first = || {
+        bed.world.guest.api().delete("/api/v1/namespaces/default/configmaps/a").unwrap();
+        becomes(|| bed.data("a"), json!({"v": "1.0.0"}));
+    };
+    ask(&one, "new", "");
+    let manager = bed.manager();
+    cluster.expect_saying(ACCEPTED, "False/RetrievePayloadFailed", "names the capability \"new\"");
+    ask(&one, "old", "");
+    cluster.expect(PROGRESSING, "False/AsExpected");
+
+    ask(&two, "new", "");
+    cluster.expect(ACCEPTED, "False/KubeletTooOld");
+    manager.stop();
+    let _manager = bed.manager();
+    is_mended_to_the_first();
+
+    ask(&one, "old", "mistyped");
+    cluster.expect(ACCEPTED, "Unknown/InvalidSetting");
+    becomes(|| cluster.control_plane()["spec"]["releaseImage"].take(), json!(one));
+    bed.world.set_kubelet("node", "v1.34.0");
+    becomes(|| cluster.oldest(), "1.34.0");
+    is_mended_to_the_first();
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_private_authority_is_trusted_through_ssl_cert_file() {
+    let (mut registry, scratch) = (Registry::start(), plimsoll_testbed::Scratch::new().unwrap());
+    let image =
+        registry.push("1", &[release("1.0.0", "1.34.0", json!({}), &[("10_a", objects::namespace("a"))])]);
+    registry.switch_to_https();
+    let mut list = plimsoll();
+    list.args(["payload", "list", &image, "--pull-secret"])
+        .arg(scratch.write("login", registry.docker_config(LOGIN)).unwrap());
+    assert_contains(run(&mut list).exits(2), "HTTPS that we trust");
+    list.env("SSL_CERT_FILE", scratch.write("ca", etcd().authority().certificate()).unwrap());
+    assert_contains(run(&mut list).stdout(), "Namespace");
 }
 
 #[test]

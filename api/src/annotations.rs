@@ -51,6 +51,9 @@ pub const LAST_PAUSE: &str = "plimsoll.dev/last-pause";
 /// On a HostedControlPlane: the features that have something in the guest to withdraw.
 pub const INSTALLED: &str = "plimsoll.dev/installed";
 
+/// On an object of a release payload: `"false"` keeps it when a later release drops it.
+pub const PRUNE: &str = "plimsoll.dev/prune";
+
 /// Label: [`PLIMSOLL`] on the objects that Plimsoll creates.
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// Label: [`PLIMSOLL`] on Plimsoll's own CRDs.

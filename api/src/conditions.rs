@@ -81,6 +81,24 @@ pub mod reasons {
         PAYLOAD_LOADED = "PayloadLoaded";
         /// No release has been accepted yet.
         NO_RELEASE = "NoRelease";
+        /// A manifest is not valid.
+        UPDATE_PAYLOAD_RESOURCE_INVALID = "UpdatePayloadResourceInvalid";
+        /// The guest's credential may not apply a manifest.
+        UPDATE_PAYLOAD_RESOURCE_FORBIDDEN = "UpdatePayloadResourceForbidden";
+        /// Something that a manifest needs, such as its namespace, does not exist.
+        UPDATE_PAYLOAD_RESOURCE_NOT_FOUND = "UpdatePayloadResourceNotFound";
+        /// The guest does not serve a manifest's kind.
+        UPDATE_PAYLOAD_RESOURCE_TYPE_MISSING = "UpdatePayloadResourceTypeMissing";
+        /// A request for a manifest failed in some other way.
+        UPDATE_PAYLOAD_FAILED = "UpdatePayloadFailed";
+        /// A workload of the release is down, or has failed.
+        WORKLOAD_NOT_AVAILABLE = "WorkloadNotAvailable";
+        /// A Deployment of the release is stuck.
+        WORKLOAD_NOT_PROGRESSING = "WorkloadNotProgressing";
+        /// A ClusterOperator of the release is not available.
+        CLUSTER_OPERATOR_NOT_AVAILABLE = "ClusterOperatorNotAvailable";
+        /// A ClusterOperator of the release has been degraded for too long.
+        CLUSTER_OPERATOR_DEGRADED = "ClusterOperatorDegraded";
         /// Work is under way.
         PROGRESSING = "Progressing";
         /// The feature's upstream operator runs in the guest, so Plimsoll stays out.

@@ -42,7 +42,7 @@ pub struct VersionStatus {
 
 /// One release.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Release {
     /// From its metadata. A plain payload has none.
@@ -57,6 +57,18 @@ pub struct Release {
     /// The update channels that it is in.
     #[serde(skip_serializing_if = "is_default")]
     pub channels: Vec<String>,
+    /// The Secret that it is pulled with. This and the filters stay as they are while another release waits.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pull_secret: Option<String>,
+    /// The profile that its documents are filtered by.
+    #[serde(skip_serializing_if = "is_default")]
+    pub profile: Option<String>,
+    /// With a profile, the feature set.
+    #[serde(skip_serializing_if = "is_default")]
+    pub feature_set: String,
+    /// With a profile, the capabilities that are enabled.
+    #[serde(skip_serializing_if = "is_default")]
+    pub capabilities: Vec<String>,
 }
 
 /// One attempt to reach a release.
@@ -75,6 +87,8 @@ pub struct HistoryEntry {
     pub version: String,
     /// The release's image.
     pub image: String,
+    /// What the image resolved to.
+    pub digest: String,
     /// Always false: signatures are not checked.
     pub verified: bool,
 }

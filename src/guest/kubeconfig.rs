@@ -36,7 +36,8 @@ const REFUSED_USER_FIELDS: [&str; 11] = [
 
 /// The error continues the sentence "The kubeconfig is unusable: …".
 pub fn vet(yaml: &[u8], allow: Allowances) -> Result<kube::Config, String> {
-    let file: Value = serde_saphyr::from_slice(yaml).map_err(|_| "it is not valid YAML")?;
+    let file = crate::text::decode(yaml).ok().and_then(|text| serde_saphyr::from_str(&text).ok());
+    let file: Value = file.ok_or("it is not valid YAML")?;
     let context = match (text(&file, "current-context"), file["contexts"].as_array().map(Vec::as_slice)) {
         (None, Some([only])) => &only["context"],
         (name, _) => entry(&file, "context", name)?,

@@ -50,8 +50,19 @@ pub struct Cache {
     /// Templates depend on the image's name and the profile.
     parsed: Shelf<Parsed>,
     failures: RefCell<HashMap<String, (Instant, String)>>,
+    queues: RefCell<HashMap<String, Rc<Queues>>>,
+}
+
+/// Each registry has its own, so that one that hangs holds up no other.
+struct Queues {
     logins: Semaphore,
     pulls: Semaphore,
+}
+
+impl Default for Queues {
+    fn default() -> Self {
+        Self { logins: Semaphore::new(8), pulls: Semaphore::new(2) }
+    }
 }
 
 pub struct Fetched {
@@ -67,15 +78,16 @@ impl Cache {
             files: Shelf::new(),
             parsed: Shelf::new(),
             failures: RefCell::default(),
-            logins: Semaphore::new(8),
-            pulls: Semaphore::new(2),
+            queues: RefCell::default(),
         }
     }
 
     /// Nothing is taken from the cache until the registry has shown the image to this very login.
     pub async fn fetch(&self, image: &Image, login: RegistryAuth, profile: Option<&str>) -> Result<Fetched> {
+        self.registries.check(image)?;
+        let queues = self.queues.borrow_mut().entry(image.registry().into()).or_default().clone();
         let admitted = async {
-            let _turn = self.logins.acquire().await;
+            let _turn = queues.logins.acquire().await;
             self.registries.admit(image, login).await
         };
         let admitted = admitted.await?;
@@ -85,7 +97,7 @@ impl Cache {
             if let Some((_, cause)) = self.failures.borrow().get(&name) {
                 anyhow::bail!("{cause}");
             }
-            let _turn = self.pulls.acquire().await;
+            let _turn = queues.pulls.acquire().await;
             let pulled = tokio::time::timeout(PULL_DEADLINE, admitted.pull())
                 .await
                 .context("the pull took more than ten minutes");

@@ -1,11 +1,13 @@
 //! One object of a payload, checked and made ready to apply. No I/O.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use crate::k8s::Error;
 use crate::k8s::apply::{Manifest, ObjectId};
 use crate::text::printable;
 
@@ -75,7 +77,10 @@ impl Document {
             // Its CRD requires one, and real manifests leave it out.
             object["spec"] = json!({});
         }
-        leave_to_others(&mut object, &id)?;
+        leave_to_others(&mut object, &id);
+        if id.group_kind() == ("", "Secret") {
+            encode_string_data(&mut object)?;
+        }
         Ok(Self { file: file.into(), position, id, action, manifest: Manifest::new(object), status })
     }
 
@@ -83,10 +88,14 @@ impl Document {
         self.manifest.object()["metadata"]["annotations"][name].as_str()
     }
 
-    /// Equal for two documents that name one object.
-    pub(super) fn identity(&self) -> ((&str, &str), &str, &str) {
-        let namespace = if self.id.namespace == "default" { "" } else { &self.id.namespace };
-        (self.id.group_kind(), namespace, &self.id.name)
+    /// Whether it is a Job that the cluster deletes once it has finished.
+    pub(super) fn expires(&self) -> bool {
+        self.id.group_kind() == JOB && !self.manifest.object()["spec"]["ttlSecondsAfterFinished"].is_null()
+    }
+
+    /// Whether `refusal` means that an earlier Job of this name has to make way: a Job's pods cannot change.
+    pub fn needs_replacing(&self, refusal: &Error) -> bool {
+        self.id.group_kind() == JOB && refusal.mentions("field is immutable")
     }
 
     /// The group and kind that it defines, if it is a CRD.
@@ -104,7 +113,7 @@ fn remove(object: &mut Value, field: &str) -> Value {
 }
 
 /// Drops the fields that the server or another controller writes, so that no pass fights them.
-fn leave_to_others(object: &mut Value, id: &ObjectId) -> Result<()> {
+fn leave_to_others(object: &mut Value, id: &ObjectId) {
     for field in ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"] {
         remove(&mut object["metadata"], field);
     }
@@ -123,15 +132,16 @@ fn leave_to_others(object: &mut Value, id: &ObjectId) -> Result<()> {
             object.pointer_mut(&pointer).map(|holder| remove(holder, "caBundle"));
         }
     }
-    // The server never returns stringData, so drift in it could not be seen.
-    if id.group_kind() == ("", "Secret")
-        && let Value::Object(strings) = remove(object, "stringData")
-    {
-        ensure!(object["data"].is_null() || object["data"].is_object(), "its data is not a map");
-        for (key, value) in strings {
-            object["data"][key] =
-                json!(BASE64_STANDARD.encode(value.as_str().context("its stringData are not all strings")?));
-        }
+}
+
+/// The server never returns stringData, so drift in it could not be seen.
+fn encode_string_data(secret: &mut Value) -> Result<()> {
+    let strings: Option<BTreeMap<String, String>> = serde_json::from_value(remove(secret, "stringData"))
+        .ok()
+        .context("its stringData is not a map of strings")?;
+    ensure!(secret["data"].is_null() || secret["data"].is_object(), "its data is not a map");
+    for (key, value) in strings.unwrap_or_default() {
+        secret["data"][key] = json!(BASE64_STANDARD.encode(value));
     }
     Ok(())
 }

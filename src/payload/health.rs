@@ -1,6 +1,7 @@
 //! One look at an object after it has been applied. No I/O.
 
 use chrono::{DateTime, TimeDelta, Utc};
+use plimsoll_api::conditions::reasons;
 use serde_json::Value;
 
 use super::document::{CLUSTER_OPERATOR, JOB};
@@ -21,39 +22,49 @@ pub fn is(live: &Value, type_: &str, status: &str) -> bool {
     condition(live, type_)["status"] == status
 }
 
+fn pods(job: &Value, state: &str) -> u64 {
+    job["status"][state].as_u64().unwrap_or(0)
+}
+
+fn has_succeeded(job: &Value) -> bool {
+    is(job, "Complete", "True")
+        || pods(job, "active") == 0
+            && pods(job, "succeeded") >= job["spec"]["completions"].as_u64().unwrap_or(1)
+}
+
+fn has_failed(job: &Value) -> bool {
+    is(job, "Failed", "True") || pods(job, "active") + pods(job, "succeeded") == 0 && pods(job, "failed") > 0
+}
+
+pub fn has_ended(job: &Value) -> bool {
+    has_succeeded(job) || has_failed(job)
+}
+
 /// Nothing in an obstacle is the guest's own text.
 pub fn check(document: &Document, live: &Value, phase: Phase, now: DateTime<Utc>) -> Result<(), Obstacle> {
-    let fail = |reason, cause: &str| Err(Obstacle::failure(reason, document, cause));
+    let fail = |reason, cause: &str| Err(Obstacle::unhealthy(reason, document, cause));
     let is_terminating = !live["metadata"]["deletionTimestamp"].is_null();
-    let count = |field: &str| live["status"][field].as_u64().unwrap_or(0);
+
     match document.id.group_kind() {
         CLUSTER_OPERATOR => check_operator(document, live, phase, now),
         _ if document.id.is_definition() && !is(live, "Established", "True") => {
-            fail("UpdatePayloadResourceInvalid", "it is not established")
+            fail(reasons::UPDATE_PAYLOAD_RESOURCE_INVALID, "it is not established")
         }
         _ if phase == Phase::Install => Ok(()),
         ("apps", "Deployment" | "DaemonSet") if is_terminating => {
-            fail("WorkloadNotAvailable", "it is being deleted")
+            fail(reasons::WORKLOAD_NOT_AVAILABLE, "it is being deleted")
         }
         ("apps", "Deployment") if is(live, "ReplicaFailure", "True") => {
-            fail("WorkloadNotProgressing", "it cannot create its pods")
+            fail(reasons::WORKLOAD_NOT_PROGRESSING, "it cannot create its pods")
         }
         ("apps", "Deployment") if is(live, "Available", "False") && is(live, "Progressing", "False") => {
-            fail("WorkloadNotAvailable", "it is neither available nor progressing")
+            fail(reasons::WORKLOAD_NOT_AVAILABLE, "it is neither available nor progressing")
         }
         ("apps", "Deployment") if condition(live, "Progressing")["reason"] == "ProgressDeadlineExceeded" => {
-            fail("WorkloadNotProgressing", "it has exceeded its progress deadline")
+            fail(reasons::WORKLOAD_NOT_PROGRESSING, "it has exceeded its progress deadline")
         }
-        JOB if is(live, "Complete", "True") => Ok(()),
-        JOB if is(live, "Failed", "True")
-            || count("active") + count("succeeded") == 0 && count("failed") > 0 =>
-        {
-            fail("WorkloadNotAvailable", "it has failed")
-        }
-        JOB if phase == Phase::Update
-            && (count("active") > 0
-                || count("succeeded") < live["spec"]["completions"].as_u64().unwrap_or(1)) =>
-        {
+        JOB if has_failed(live) => fail(reasons::WORKLOAD_NOT_AVAILABLE, "it has failed"),
+        JOB if phase == Phase::Update && !has_succeeded(live) => {
             Err(Obstacle::wait(document, "it has not finished"))
         }
         _ => Ok(()),
@@ -69,7 +80,7 @@ fn check_operator(
     let Some(expected) = document.status["versions"].as_array().filter(|versions| !versions.is_empty())
     else {
         return Err(Obstacle::failure(
-            "UpdatePayloadResourceInvalid",
+            reasons::UPDATE_PAYLOAD_RESOURCE_INVALID,
             document,
             "its manifest has no status.versions",
         ));
@@ -79,7 +90,9 @@ fn check_operator(
         .as_str()
         .and_then(|time| time.parse::<DateTime<Utc>>().ok());
     match (is(live, "Available", "True"), is(live, "Degraded", "False")) {
-        (false, _) => Err(Obstacle::failure("ClusterOperatorNotAvailable", document, "it is not available")),
+        (false, _) => {
+            Err(Obstacle::unhealthy(reasons::CLUSTER_OPERATOR_NOT_AVAILABLE, document, "it is not available"))
+        }
         (true, is_sound) if phase == Phase::Install => {
             if !is_sound {
                 tracing::warn!("{document} is degraded, which does not hold up an install");
@@ -87,8 +100,8 @@ fn check_operator(
             Ok(())
         }
         (true, false) if degraded_since.is_some_and(|since| now - since > DEGRADED_PATIENCE) => {
-            Err(Obstacle::failure(
-                "ClusterOperatorDegraded",
+            Err(Obstacle::unhealthy(
+                reasons::CLUSTER_OPERATOR_DEGRADED,
                 document,
                 "it has been degraded for over 40 minutes",
             ))
@@ -117,6 +130,38 @@ mod tests {
                 Err(obstacle) => obstacle.reason.unwrap_or("wait"),
             }
         })
+    }
+
+    #[test]
+    fn a_deployment_fails_only_when_it_is_stuck_and_never_in_an_install() {
+        for (conditions, verdict) in [
+            (json!([{"type": "Available", "status": "False"}]), "ok"),
+            (json!([{"type": "ReplicaFailure", "status": "True"}]), "WorkloadNotProgressing"),
+            (
+                json!([{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}]),
+                "WorkloadNotProgressing",
+            ),
+            (
+                json!([{"type": "Available", "status": "False"}, {"type": "Progressing", "status": "False"}]),
+                "WorkloadNotAvailable",
+            ),
+        ] {
+            assert_eq!(
+                look("apps/v1", "Deployment", json!({"conditions": conditions})),
+                ["ok", verdict, verdict]
+            );
+        }
+    }
+
+    #[test]
+    fn a_workload_that_is_being_deleted_fails() {
+        for kind in ["Deployment", "DaemonSet"] {
+            let manifest = json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "a"}});
+            let (document, live) =
+                (Document::new("f", 1, manifest).unwrap(), json!({"metadata": {"deletionTimestamp": "now"}}));
+            let obstacle = check(&document, &live, Phase::Reconcile, DateTime::UNIX_EPOCH).unwrap_err();
+            assert_eq!(obstacle.reason, Some("WorkloadNotAvailable"));
+        }
     }
 
     #[test]

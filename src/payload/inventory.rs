@@ -4,14 +4,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use plimsoll_api::annotations::{MANAGED_BY, PLIMSOLL};
+use kube::ResourceExt;
+use plimsoll_api::annotations::{MANAGED_BY, PLIMSOLL, PRUNE};
 use serde_json::{Value, json};
 
+use super::identity::Identity;
 use super::{Action, Document, FIELD_MANAGER};
 use crate::k8s::apply::{Applier, Discovery, Manifest, ObjectId, Tenure};
-use crate::k8s::{Client, Error, Key, path};
+use crate::k8s::decode::Objects;
+use crate::k8s::{Client, Error, Key, Watcher, path};
 
 const FORMAT: &str = "1";
+const PREFIX: &str = "plimsoll-inventory-";
 /// Deleting one of these destroys data that no release could bring back.
 const NEVER_PRUNED: [(&str, &str); 4] = [
     ("apiextensions.k8s.io", "CustomResourceDefinition"),
@@ -30,9 +34,27 @@ pub struct Record {
     pub has_completed: bool,
 }
 
+impl Record {
+    fn stored_in(map: &ConfigMap) -> Result<Self, Error> {
+        let entry = |key: &str| map.data.as_ref()?.get(key).map(String::as_str);
+        let objects = entry("objects")
+            .filter(|_| entry("format") == Some(FORMAT))
+            .and_then(|objects| serde_json::from_str(objects).ok())
+            .ok_or(Error::Malformed("an inventory that this release can read"))?;
+        Ok(Self { objects, has_completed: entry("completed") == Some("true") })
+    }
+}
+
+/// A dropped object that is to be deleted.
+pub struct Leftover<'a> {
+    pub id: &'a ObjectId,
+    pub path: String,
+    pub live: Value,
+}
+
 impl Inventory {
     pub fn named(name: &str) -> Self {
-        Self(Key::new("kube-system", format!("plimsoll-inventory-{name}")))
+        Self(Key::new("kube-system", format!("{PREFIX}{name}")))
     }
 
     pub fn key(&self) -> &Key {
@@ -48,14 +70,8 @@ impl Inventory {
     }
 
     pub async fn read(&self, client: &Client) -> Result<Record, Error> {
-        let Some(stored) = client.find::<Value>(&path::object::<ConfigMap>(&self.0)).await? else {
-            return Ok(Record::default());
-        };
-        let objects = stored["data"]["objects"].as_str().filter(|_| stored["data"]["format"] == FORMAT);
-        let objects = objects
-            .and_then(|objects| serde_json::from_str(objects).ok())
-            .ok_or(Error::Malformed("an inventory that this release can read"))?;
-        Ok(Record { objects, has_completed: stored["data"]["completed"] == "true" })
+        let stored = client.find(&path::object::<ConfigMap>(&self.0)).await?;
+        stored.as_ref().map_or_else(|| Ok(Record::default()), Record::stored_in)
     }
 
     pub async fn write(
@@ -75,25 +91,53 @@ impl Inventory {
             .map(drop)
     }
 
-    /// The path and live state of a dropped object, if it is to be deleted.
+    /// What the cluster's other inventories list.
+    async fn recorded_elsewhere(&self, client: &Client) -> Result<BTreeSet<ObjectId>, Error> {
+        let maps = path::collection::<ConfigMap>(&self.0.namespace);
+        let ours = path::with(&maps, "labelSelector", &format!("{MANAGED_BY}={PLIMSOLL}"));
+        let mut objects = BTreeSet::new();
+        for map in Watcher::list_once(client, ours, Objects::<ConfigMap>::default()).await? {
+            if map.name_any().starts_with(PREFIX) && map.name_any() != self.0.name {
+                objects.extend(Record::stored_in(&map)?.objects);
+            }
+        }
+        Ok(objects)
+    }
+
+    /// Those of the `dropped` objects that are to be deleted.
     ///
     /// `kept` holds the UIDs of the release's own objects: one object can go by several names.
-    pub async fn prunable(
+    pub async fn leftovers<'a>(
+        &self,
         client: &Client,
         discovery: &Discovery,
-        id: &ObjectId,
+        dropped: &'a BTreeSet<ObjectId>,
         kept: &BTreeSet<String>,
-    ) -> Result<Option<(String, Value)>, Error> {
-        let Some(location) =
-            discovery.locate(client, id).await?.filter(|_| !NEVER_PRUNED.contains(&id.group_kind()))
-        else {
-            return Ok(None);
-        };
-        let is_ours = |live: &Value| {
-            let managers = live["metadata"]["managedFields"].as_array().into_iter().flatten();
-            managers.into_iter().any(|entry| entry["manager"] == FIELD_MANAGER)
-                && live["metadata"]["uid"].as_str().is_some_and(|uid| !kept.contains(uid))
-        };
-        Ok(client.find(&location.path).await?.filter(is_ours).map(|live| (location.path, live)))
+    ) -> Result<Vec<Leftover<'a>>, Error> {
+        if dropped.is_empty() {
+            return Ok(Vec::new());
+        }
+        let elsewhere = self.recorded_elsewhere(client).await?;
+        let elsewhere: BTreeSet<Identity> = elsewhere.iter().map(Identity::of).collect();
+        let mut leftovers = Vec::new();
+        for id in dropped {
+            if !NEVER_PRUNED.contains(&id.group_kind())
+                && !elsewhere.contains(&Identity::of(id))
+                && let Some(location) = discovery.locate(client, id).await?
+                && let Some(live) = client.find(&location.path).await?
+                && may_prune(&live, kept)
+            {
+                leftovers.push(Leftover { id, path: location.path, live });
+            }
+        }
+        Ok(leftovers)
     }
+}
+
+fn may_prune(live: &Value, kept: &BTreeSet<String>) -> bool {
+    let metadata = &live["metadata"];
+    let mut managers = metadata["managedFields"].as_array().into_iter().flatten();
+    managers.any(|entry| entry["manager"] == FIELD_MANAGER)
+        && metadata["annotations"][PRUNE] != "false"
+        && metadata["uid"].as_str().is_some_and(|uid| !kept.contains(uid))
 }

@@ -63,9 +63,13 @@ impl Files {
                     self.entries.remove(&old);
                 }
             }
+            if name.starts_with('.') {
+                continue;
+            }
+            // Of a base image's own, only those that a payload at the root could hold.
             let is_candidate =
-                is_in_payload_folder(&path) || is_manifest(&path) && path.matches('/').count() < 2;
-            if is_candidate && !name.starts_with('.') {
+                is_manifest(&path) && (!is_in_system_folder(&path) || path.matches('/').count() < 2);
+            if is_in_payload_folder(&path) || is_candidate && !path.starts_with('.') {
                 self.add(path, kind.is_file().then_some(entry))?;
             }
         }
@@ -73,21 +77,34 @@ impl Files {
     }
 
     /// Leaves only the payload. A plain one is the image's `manifests/`, or failing that its root.
-    pub(super) fn without_base_image(mut self) -> Self {
+    ///
+    /// A manifest that could be meant and would be left out is an error, because its objects would be pruned.
+    pub(super) fn without_base_image(mut self) -> Result<Self> {
         if self.has_folder("release-manifests") {
             self.entries.retain(|path, _| is_in_payload_folder(path));
         } else if self.has_folder("manifests") {
+            let is_stray = |path: &&String| !is_in_payload_folder(path) && !is_in_system_folder(path);
+            if let Some(stray) = self.entries.keys().find(is_stray) {
+                bail!("{} is beside manifests/, which must hold the whole payload", quote(stray));
+            }
             let entries = std::mem::take(&mut self.entries).into_iter();
             self.entries = entries
                 .filter_map(|(path, content)| Some((path.strip_prefix("manifests/")?.to_owned(), content)))
                 .collect();
         }
-        self
+        Ok(self)
     }
 }
 
 fn is_in_payload_folder(path: &str) -> bool {
     path.starts_with("manifests/") || path.starts_with("release-manifests/")
+}
+
+/// Where a base image keeps YAML and JSON of its own.
+fn is_in_system_folder(path: &str) -> bool {
+    ["etc/", "lib/", "licenses/", "opt/", "root/", "usr/", "var/"]
+        .iter()
+        .any(|folder| path.starts_with(folder))
 }
 
 fn clean(path: &str) -> Result<String> {
@@ -123,7 +140,7 @@ mod tests {
         layers
             .iter()
             .try_for_each(|paths| files.lay_over(&layer(paths)[..]))
-            .map(|()| files.without_base_image())
+            .and_then(|()| files.without_base_image())
     }
 
     #[test]
@@ -142,6 +159,18 @@ mod tests {
             Vec::from_iter(overlay(&[&lower, &upper]).unwrap().entries.keys()),
             ["ab.yaml", "x/new.yaml"]
         );
+    }
+
+    #[test]
+    fn no_manifest_is_silently_left_out() {
+        for stray in ["apps/a.yaml", "apps/deep/a.yaml"] {
+            let refusal = overlay(&[&[stray, "manifests/b.yaml"]]).err().unwrap();
+            assert!(refusal.to_string().starts_with(&format!("\"{stray}\" is beside")));
+        }
+        let too_deep =
+            crate::payload::load(&overlay(&[&["apps/deep/a.yaml"]]).unwrap(), "", None).unwrap_err();
+        assert!(format!("{too_deep:#}").starts_with("apps/deep/a.yaml: only the root"));
+        assert_eq!(overlay(&[&["manifests/b.yaml", "usr/share/deep/c.json"]]).unwrap().entries.len(), 1);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use plimsoll_api::annotations::MINIMUM_KUBELET_VERSION;
 use serde_json::Value;
 
 use super::files::{Files, is_manifest};
-use super::selection::reject_duplicates;
+use super::identity::reject_duplicates;
 use super::{Document, template};
 use crate::k8s::yaml;
 use crate::kubelet::floor;
@@ -237,6 +237,7 @@ pub(super) mod tests {
                 &format!("{}data: 7\nstringData: {{a: b}}", object("v1", "Secret", "b")),
                 "document 2: its data",
             ),
+            (&format!("{}stringData: hunter2", object("v1", "Secret", "b")), "document 2: its stringData"),
         ] {
             let error = format!("{:#}", payload(&[("f.yaml", &format!("{good}---\n{bad}"))]).unwrap_err());
             assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");

@@ -1,6 +1,6 @@
 //! Finds an image's login in a Docker config file. No error quotes the file. No I/O.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use oci_client::secrets::RegistryAuth;
 use serde_json::Value;
@@ -11,7 +11,8 @@ pub const KEYS: [&str; 2] = [".dockerconfigjson", ".dockercfg"];
 
 /// The most specific entry wins. With none, the pull is anonymous.
 pub fn login(config: &[u8], image: &Image) -> Result<RegistryAuth> {
-    let config: Value = serde_json::from_slice(config).map_err(|_| anyhow!("it is not valid JSON"))?;
+    let config = crate::text::decode(config).ok().and_then(|text| serde_json::from_str(&text).ok());
+    let config: Value = config.context("it is not valid JSON")?;
     let entries = config.get("auths").unwrap_or(&config).as_object().context("it is not a Docker config")?;
     let matching =
         entries.iter().map(|(key, entry)| (scope(key), entry)).filter(|(scope, _)| image.is_within(scope));

@@ -23,6 +23,8 @@ const MEDIA_TYPES: [&str; 4] = [
 ];
 const MAX_IMAGE_BYTES: u64 = 2 << 30;
 const MAX_LAYERS: usize = 128;
+/// oci-client has read it whole by the time that we can tell, so until then only the deadline bounds it.
+const MAX_MANIFEST_BYTES: usize = 4 << 20;
 const DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
@@ -85,9 +87,14 @@ pub struct Admitted {
 }
 
 impl Registries {
-    pub async fn admit(&self, image: &Image, login: RegistryAuth) -> Result<Admitted> {
+    pub(super) fn check(&self, image: &Image) -> Result<()> {
         let is_allowed = self.payload_allowed_registries.iter().any(|scope| image.is_within(scope));
         ensure!(is_allowed, "its registry is not in --payload-allowed-registries");
+        Ok(())
+    }
+
+    pub(super) async fn admit(&self, image: &Image, login: RegistryAuth) -> Result<Admitted> {
+        self.check(image)?;
         let protocol = ClientProtocol::HttpsExcept(self.payload_plain_http_registries.clone());
         // One client for each login: it remembers tokens by repository alone.
         let build = move || {
@@ -112,6 +119,7 @@ async fn read_manifest(
     let pull = tokio::time::timeout(DEADLINE, client.pull_manifest_raw(&image.0, login, &MEDIA_TYPES));
     let (body, _) =
         pull.await.map_err(|_| anyhow!("the registry did not answer in time"))?.map_err(explain)?;
+    ensure!(body.len() <= MAX_MANIFEST_BYTES, "its manifest is larger than 4 MiB");
     let digest = format!("sha256:{}", sha256(&body));
     ensure!(
         image.0.digest().is_none_or(|asked| asked == digest),
@@ -147,7 +155,7 @@ impl Admitted {
             let unpack = tokio::task::spawn_blocking(move || files.lay_over(reader).map(|()| files));
             files = unpack.await?.map_err(|error| anyhow!("layer {number}: {}", error.root_cause()))?;
         }
-        Ok(files.without_base_image())
+        files.without_base_image()
     }
 
     async fn layers(&self) -> Result<Vec<OciDescriptor>> {

@@ -1,10 +1,11 @@
 //! Which of a payload's documents a cluster gets. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
+use super::identity::reject_duplicates;
 use super::{Document, Payload};
 use crate::mode::FEATURE_SETS;
 use crate::text::quote;
@@ -36,14 +37,17 @@ impl Selection {
         Ok(documents)
     }
 
-    /// A capability that no document names. If it is a typing error, the real one's workloads would be pruned.
-    pub fn unknown_capability(&self, payload: &Payload) -> Option<&String> {
+    /// Call before anything may be pruned: a misspelt capability would cost the real one's workloads.
+    pub fn check_capabilities(&self, payload: &Payload) -> Result<()> {
         let named = payload
             .documents
             .iter()
             .filter_map(|document| list(document, "capability.openshift.io/name", '+'));
         let named: BTreeSet<&str> = named.flatten().collect();
-        self.capabilities.iter().find(|name| !named.contains(name.as_str()))
+        match self.capabilities.iter().find(|name| !named.contains(name.as_str())) {
+            Some(name) => bail!("none of its documents names the capability {}", quote(name)),
+            None => Ok(()),
+        }
     }
 
     /// The gates that the payload's FeatureGate documents turn on for this profile and feature set.
@@ -115,14 +119,4 @@ fn is_for_major(document: &Document, major: Option<&str>) -> bool {
         (wanted.is_empty() || wanted.contains(&major)) && !refused.iter().any(|item| &item[1..] == major)
     };
     (document.id.is_definition() || document.id.group_kind() == FEATURE_GATE) && major.is_none_or(matches)
-}
-
-pub(super) fn reject_duplicates(documents: &[Arc<Document>]) -> Result<()> {
-    let mut seen = BTreeMap::new();
-    for document in documents {
-        if let Some(first) = seen.insert(document.identity(), document) {
-            bail!("{document} repeats {first}");
-        }
-    }
-    Ok(())
 }

@@ -2,56 +2,23 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::fmt::Display;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use plimsoll_api::conditions::reasons;
 use serde_json::Value;
 
 use super::order::{self, Chain};
 use super::survey::Survey;
-use super::{Action, Document, Inventory, Phase, Record, health};
+use super::{Action, Document, Inventory, Obstacle, Phase, Record, health};
 use crate::k8s::apply::{Applier, Discovery, Location, ObjectId, Outcome, Tenure};
 use crate::k8s::{Backoff, Client, Error};
 
 pub const FIELD_MANAGER: &str = "plimsoll-payload";
 /// With backoff, about six seconds for a new CRD to be established and discovered.
 const LOOKS: usize = 12;
-
-/// Why a pass did not get to the end.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Obstacle {
-    /// `None` if nothing has failed, and there is only something to wait for.
-    pub reason: Option<&'static str>,
-    pub message: String,
-}
-
-impl Obstacle {
-    pub fn failure(reason: &'static str, subject: impl Display, cause: impl Display) -> Self {
-        Self { reason: Some(reason), message: format!("{subject}: {cause}.") }
-    }
-
-    pub fn wait(subject: impl Display, cause: &str) -> Self {
-        Self { reason: None, message: format!("{subject}: {cause}.") }
-    }
-
-    fn refused(subject: impl Display, error: Error) -> Self {
-        let reason = match error.code().map(|code| code.as_u16()) {
-            Some(400 | 422) => "UpdatePayloadResourceInvalid",
-            Some(401 | 403) => "UpdatePayloadResourceForbidden",
-            Some(404) => {
-                return Self::failure(
-                    "UpdatePayloadResourceNotFound",
-                    subject,
-                    format!("{error}, so its namespace may be missing"),
-                );
-            }
-            _ => "UpdatePayloadFailed",
-        };
-        Self::failure(reason, subject, error)
-    }
-}
 
 /// What was done about one object.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,12 +43,14 @@ pub struct Pass<'a> {
 struct Notes {
     discovery: Discovery,
     uids: RefCell<BTreeSet<String>>,
+    /// What the inventory listed before this pass.
+    recorded: BTreeSet<ObjectId>,
 }
 
 impl Pass<'_> {
     pub async fn run(&self) -> Result<(), Obstacle> {
-        let (notes, entries) = (Notes::default(), Inventory::entries(self.documents));
-        let Some(inventory) = self.inventory else { return self.apply_all(&notes).await };
+        let Some(inventory) = self.inventory else { return self.apply_all(&Notes::default()).await };
+        let entries = Inventory::entries(self.documents);
         let about_inventory =
             |error| Obstacle::refused(format!("The inventory, ConfigMap {}", inventory.key()), error);
 
@@ -94,11 +63,17 @@ impl Pass<'_> {
                 .await
                 .map_err(about_inventory)?;
         }
-        self.apply_all(&notes).await?;
-        for id in recorded.difference(&entries) {
-            self.prune(id, &notes)
-                .await
-                .map_err(|error| Obstacle::refused(format!("Pruning {id}"), error))?;
+        // A status can be lost, and a release must not then be installed over a running one.
+        let phase = if has_completed && self.phase == Phase::Install { Phase::Update } else { self.phase };
+        let notes = Notes { recorded: recorded.clone(), ..Notes::default() };
+        Pass { phase, ..*self }.apply_all(&notes).await?;
+
+        let (dropped, kept) = (&recorded - &entries, notes.uids.take());
+        let leftovers = inventory.leftovers(self.client, &notes.discovery, &dropped, &kept).await;
+        for leftover in leftovers.map_err(|error| Obstacle::refused("Looking for what to prune", error))? {
+            let deleted = self.client.delete(&leftover.path, leftover.live["metadata"]["uid"].as_str()).await;
+            deleted.map_err(|error| Obstacle::refused(format!("Pruning {}", leftover.id), error))?;
+            (self.progress)(leftover.id, Step::Pruned, false);
         }
         if !has_completed || !recorded.is_subset(&entries) {
             inventory.write(self.client, &entries, true).await.map_err(about_inventory)?;
@@ -160,21 +135,20 @@ impl Pass<'_> {
         let refused = |error| Obstacle::refused(document, error);
         let Some(location) = self.locate(document, notes).await.map_err(refused)? else {
             return Err(Obstacle::failure(
-                "UpdatePayloadResourceTypeMissing",
+                reasons::UPDATE_PAYLOAD_RESOURCE_TYPE_MISSING,
                 document,
                 "the cluster does not serve its kind",
             ));
         };
-        let (applier, manifest) = (
-            Applier { client: self.client, manager: FIELD_MANAGER },
-            document.manifest.in_namespace(&location.namespace),
-        );
-        let tenure = if document.action == Action::CreateOnly { Tenure::Seed } else { Tenure::Shared };
-        let applied = match survey.is_absent(self.client, document, &location.path).await {
-            true => applier.force(&location.path, &manifest).await.map(|live| (Outcome::Created, live)),
-            false => applier.apply(&location.path, &manifest, tenure).await,
-        };
-        let (outcome, mut live) = applied.map_err(refused)?;
+        if self.phase == Phase::Reconcile
+            && document.expires()
+            && notes.recorded.contains(&document.id)
+            && self.client.find_metadata::<Value>(&location.path).await.map_err(refused)?.is_none()
+        {
+            (self.progress)(&document.id, Step::Applied(Outcome::Unchanged), true);
+            return Ok(());
+        }
+        let (outcome, mut live) = self.write(document, &location, survey).await?;
         if document.id.is_definition() {
             let established = async || {
                 self.client
@@ -190,6 +164,32 @@ impl Pass<'_> {
         let health = health::check(document, &live, self.phase, chrono::Utc::now());
         (self.progress)(&document.id, Step::Applied(outcome), health.is_ok());
         health
+    }
+
+    async fn write<'d>(
+        &self,
+        document: &'d Document,
+        location: &Location,
+        survey: &Survey<'d>,
+    ) -> Result<(Outcome, Value), Obstacle> {
+        let refused = |error| Obstacle::refused(document, error);
+        let applier = Applier { client: self.client, manager: FIELD_MANAGER };
+        let manifest = document.manifest.in_namespace(&location.namespace);
+        let tenure = if document.action == Action::CreateOnly { Tenure::Seed } else { Tenure::Shared };
+        if !survey.is_absent(self.client, document, &location.path).await {
+            match applier.apply(&location.path, &manifest, tenure).await {
+                Err(error) if document.needs_replacing(&error) => {
+                    let earlier: Value = self.client.get(&location.path).await.map_err(refused)?;
+                    if !health::has_ended(&earlier) {
+                        return Err(Obstacle::wait(document, "an earlier Job of this name has not finished"));
+                    }
+                    let uid = earlier["metadata"]["uid"].as_str();
+                    self.client.delete(&location.path, uid).await.map_err(refused)?;
+                }
+                applied => return applied.map_err(refused),
+            }
+        }
+        Ok((Outcome::Created, applier.force(&location.path, &manifest).await.map_err(refused)?))
     }
 
     /// Discovery lags a little behind a CRD that this payload has just established.
@@ -214,15 +214,6 @@ impl Pass<'_> {
             step = Step::Deleted;
         }
         (self.progress)(&document.id, step, true);
-        Ok(())
-    }
-
-    async fn prune(&self, id: &ObjectId, notes: &Notes) -> Result<(), Error> {
-        let kept = notes.uids.borrow().clone();
-        if let Some((path, live)) = Inventory::prunable(self.client, &notes.discovery, id, &kept).await? {
-            self.client.delete(&path, live["metadata"]["uid"].as_str()).await?;
-            (self.progress)(id, Step::Pruned, false);
-        }
         Ok(())
     }
 }

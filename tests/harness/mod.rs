@@ -119,6 +119,16 @@ pub fn open_definition(group: &str, kind: &str) -> Value {
     })
 }
 
+/// In `default`, and with `replicas` left out.
+pub fn deployment(name: &str) -> Value {
+    let labels = json!({"app": name});
+    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
+    json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": "default", "name": name},
+        "spec": {"selector": {"matchLabels": labels}, "template": pod},
+    })
+}
+
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use plimsoll_testbed::{Api, Process, Scratch, free_port};
 
-use super::{Value, json};
+use super::{Signal, Value, etcd, json};
 
 /// `puller:hunter2`.
 pub const LOGIN: &str = "cHVsbGVyOmh1bnRlcjI=";
@@ -28,18 +28,29 @@ fn digest(bytes: &[u8]) -> String {
 impl Registry {
     pub fn start() -> Self {
         let (scratch, host) = (Scratch::new().unwrap(), format!("127.0.0.1:{}", free_port().unwrap()));
+        Self { process: Self::serve(&scratch, &host, json!({})), host, scratch }
+    }
+
+    /// The same images, under a certificate of the test bed's authority. Nothing more can be pushed.
+    pub fn switch_to_https(&mut self) {
+        self.process.signal(Signal::KILL).unwrap();
+        self.process.wait().unwrap();
+        let identity = etcd().authority().server(&["127.0.0.1"]).unwrap();
+        let file = |name, pem| self.scratch.write(name, pem).unwrap();
+        let tls = json!({"certificate": file("certificate", identity.certificate), "key": file("key", identity.key)});
+        self.process = Self::serve(&self.scratch, &self.host, tls);
+    }
+
+    fn serve(scratch: &Scratch, host: &str, tls: Value) -> Process {
         let config = json!({
-            "version": "0.1", "http": {"addr": host}, "storage": {"filesystem": {"rootdirectory": scratch.path()}},
+            "version": "0.1", "http": {"addr": host, "tls": tls}, "storage": {"filesystem": {"rootdirectory": scratch.path()}},
             "auth": {"htpasswd": {"realm": "test", "path": scratch.write("htpasswd", HTPASSWD).unwrap()}},
         });
-        let config = scratch.write("config.yaml", config.to_string()).unwrap();
-        let mut process = Process::start(
-            Command::new("docker-registry").arg("serve").arg(config),
-            &scratch.path().join("log"),
-        )
-        .unwrap();
-        process.wait_until("the registry", || Ok(std::net::TcpStream::connect(&host)?)).unwrap();
-        Self { host, process, scratch }
+        let mut command = Command::new("docker-registry");
+        command.arg("serve").arg(scratch.write("config.yaml", config.to_string()).unwrap());
+        let mut process = Process::start(&mut command, &scratch.path().join("log")).unwrap();
+        process.wait_until("the registry", || Ok(std::net::TcpStream::connect(host)?)).unwrap();
+        process
     }
 
     /// Returns the Location header.

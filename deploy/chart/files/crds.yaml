@@ -128,6 +128,11 @@ spec:
                   desired:
                     description: The last release that was accepted.
                     properties:
+                      capabilities:
+                        description: With a profile, the capabilities that are enabled.
+                        items:
+                          type: string
+                        type: array
                       channels:
                         description: The update channels that it is in.
                         items:
@@ -138,8 +143,19 @@ spec:
                           What the image resolved to when it was accepted. A tag that moves later changes
                           nothing.
                         type: string
+                      featureSet:
+                        description: With a profile, the feature set.
+                        type: string
                       image:
                         description: As it was asked for.
+                        type: string
+                      profile:
+                        description: The profile that its documents are filtered by.
+                        type: string
+                      pullSecret:
+                        description: >-
+                          The Secret that it is pulled with. This and the filters stay as they are while
+                          another release waits.
                         type: string
                       url:
                         description: Its release notes.
@@ -155,6 +171,9 @@ spec:
                       properties:
                         completionTime:
                           description: When it completed, or was superseded.
+                          type: string
+                        digest:
+                          description: What the image resolved to.
                           type: string
                         image:
                           description: The release's image.
@@ -419,6 +438,11 @@ spec:
                   desired:
                     description: The last release that was accepted.
                     properties:
+                      capabilities:
+                        description: With a profile, the capabilities that are enabled.
+                        items:
+                          type: string
+                        type: array
                       channels:
                         description: The update channels that it is in.
                         items:
@@ -429,8 +453,19 @@ spec:
                           What the image resolved to when it was accepted. A tag that moves later changes
                           nothing.
                         type: string
+                      featureSet:
+                        description: With a profile, the feature set.
+                        type: string
                       image:
                         description: As it was asked for.
+                        type: string
+                      profile:
+                        description: The profile that its documents are filtered by.
+                        type: string
+                      pullSecret:
+                        description: >-
+                          The Secret that it is pulled with. This and the filters stay as they are while
+                          another release waits.
                         type: string
                       url:
                         description: Its release notes.
@@ -446,6 +481,9 @@ spec:
                       properties:
                         completionTime:
                           description: When it completed, or was superseded.
+                          type: string
+                        digest:
+                          description: What the image resolved to.
                           type: string
                         image:
                           description: The release's image.

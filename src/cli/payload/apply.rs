@@ -42,13 +42,12 @@ pub async fn run(selected: &Selected, target: &Target, timeout: Duration) -> any
 
     let (mut backoff, mut last, mut repeats) = (Backoff::up_to(Duration::from_secs(5)), None, 0);
     while let Err(obstacle) = pass.run().await {
-        let is_refusal = obstacle.reason.is_some_and(|reason| reason.starts_with("UpdatePayload"));
         repeats = if last.replace((done.get(), obstacle.clone())) == last { repeats + 1 } else { 1 };
-        if started.elapsed() >= timeout || is_refusal && repeats == ATTEMPTS {
+        if started.elapsed() >= timeout || !obstacle.may_pass && repeats == ATTEMPTS {
             output::note(&format!("error: {}", obstacle.message));
             return Ok(ExitCode::FAILURE);
         }
-        if repeats == 1 && !is_refusal {
+        if repeats == 1 && obstacle.may_pass {
             output::note(&format!("Waiting for {}", obstacle.message));
         }
         tokio::time::sleep(backoff.delay()).await;

@@ -20,9 +20,10 @@ pub async fn run(selected: &Selected, target: &Target) -> Result<ExitCode> {
         kept.extend(before["metadata"]["uid"].as_str().map(str::to_owned));
         differs |= show(&document.id, before, after)?;
     }
-    for id in target.recorded.difference(&Inventory::entries(&selected.documents)) {
-        if let Some((_, live)) = Inventory::prunable(&target.client, &discovery, id, &kept).await? {
-            differs |= show(id, live, Value::Null)?;
+    if let Some(inventory) = &target.inventory {
+        let dropped = &target.recorded - &Inventory::entries(&selected.documents);
+        for leftover in inventory.leftovers(&target.client, &discovery, &dropped, &kept).await? {
+            differs |= show(leftover.id, leftover.live, Value::Null)?;
         }
     }
     Ok(ExitCode::from(u8::from(differs)))
@@ -49,7 +50,10 @@ async fn foresee(document: &Document, target: &Target, discovery: &Discovery) ->
     let after = match document.action {
         Action::Delete if target.phase == Phase::Update => Value::Null,
         Action::Apply if applier.needed(&manifest, Some(&live), Tenure::Shared) != Outcome::Unchanged => {
-            applier.force(&path::with(&location.path, "dryRun", "All"), &manifest).await?
+            match applier.force(&path::with(&location.path, "dryRun", "All"), &manifest).await {
+                Err(error) if document.needs_replacing(&error) => manifest.object().clone(),
+                applied => applied?,
+            }
         }
         _ => live.clone(),
     };

@@ -66,10 +66,10 @@ struct SourceArgs {
     #[arg(long)]
     profile: Option<String>,
     /// With a profile: the cluster's feature set
-    #[arg(long, default_value = "Default", value_name = "SET", value_parser = crate::mode::feature_set)]
+    #[arg(long, requires = "profile", default_value = "Default", value_name = "SET", value_parser = crate::mode::feature_set)]
     feature_set: &'static str,
     /// With a profile: the capabilities that are enabled [default: none]
-    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    #[arg(long, requires = "profile", value_delimiter = ',', value_name = "A,B")]
     capabilities: Vec<String>,
     /// A Docker config file with the registry's login
     #[arg(long, value_name = "FILE")]
@@ -101,16 +101,20 @@ struct Selected {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     match args.verb {
-        Verb::List { source, format } => list(&source.select().await?, &format).map(|()| ExitCode::SUCCESS),
-        Verb::Diff { source, target } => diff::run(&source.select().await?, &target.open().await?).await,
+        Verb::List { source, format } => {
+            list(&source.select(None).await?, &format).map(|()| ExitCode::SUCCESS)
+        }
+        Verb::Diff { source, target } => {
+            diff::run(&source.select(Some(&target)).await?, &target.open().await?).await
+        }
         Verb::Apply { source, target, timeout } => {
-            apply::run(&source.select().await?, &target.open().await?, timeout).await
+            apply::run(&source.select(Some(&target)).await?, &target.open().await?, timeout).await
         }
     }
 }
 
 impl SourceArgs {
-    async fn select(&self) -> Result<Selected> {
+    async fn select(&self, target: Option<&TargetArgs>) -> Result<Selected> {
         let selection = Selection {
             profile: self.profile.clone(),
             feature_set: self.feature_set,
@@ -125,6 +129,9 @@ impl SourceArgs {
                 )?),
                 false => self.pull(&self.source.parse().context("there is no such directory")?).await?,
             };
+            if target.is_some_and(|target| target.inventory.is_some()) {
+                selection.check_capabilities(&payload)?;
+            }
             anyhow::Ok(Selected {
                 documents: selection.of(&payload)?,
                 has_run_levels: payload.version.is_some(),

@@ -7,7 +7,9 @@ use plimsoll_api::release::{HistoryEntry, MAX_HISTORY, Release, VersionStatus};
 
 use crate::k8s::conditions::timestamp;
 use crate::kubelet::{Answer, Minor, Rule, SkewPolicy};
+use crate::mode::ReleaseSettings;
 use crate::payload::{Payload, Phase};
+use crate::text::printable;
 
 const COMPLETED: &str = "Completed";
 
@@ -20,13 +22,38 @@ pub fn objection(payload: &Payload, policy: SkewPolicy, census: &KubeletCensus) 
     objections.min_by_key(|answer| answer.status != ConditionStatus::False)
 }
 
-pub fn accept(status: &mut VersionStatus, image: &str, digest: &str, payload: &Payload, now: DateTime<Utc>) {
-    let (mut release, mut entry) = (Release::default(), HistoryEntry::default());
+/// `release` with the image, login and filters that are asked for.
+pub fn as_requested(mut release: Release, settings: &ReleaseSettings) -> Release {
+    release.image = settings.image.clone();
+    release.pull_secret = settings.pull_secret.clone();
+    release.profile = settings.profile.clone();
+    release.feature_set = settings.feature_set.into();
+    release.capabilities = settings.capabilities.clone();
+    release
+}
+
+pub fn title(release: &Release) -> String {
+    printable(if release.version.is_empty() { &release.image } else { &release.version }, 200)
+}
+
+pub fn accept(
+    status: &mut VersionStatus,
+    mut release: Release,
+    digest: &str,
+    payload: &Payload,
+    now: DateTime<Utc>,
+) {
     release.version = payload.version.as_ref().map(ToString::to_string).unwrap_or_default();
-    (release.image, release.digest) = (image.into(), digest.into());
-    (release.url, release.channels) = (payload.url.clone(), payload.channels.clone());
-    (entry.state, entry.started_time) = ("Partial".into(), timestamp(now));
-    (entry.version, entry.image) = (release.version.clone(), image.into());
+    release.digest = digest.into();
+    release.url = payload.url.clone();
+    release.channels = payload.channels.clone();
+
+    let mut entry = HistoryEntry::default();
+    entry.state = "Partial".into();
+    entry.started_time = timestamp(now);
+    entry.version = release.version.clone();
+    entry.image = release.image.clone();
+    entry.digest = digest.into();
 
     if let Some(superseded) = status.history.first_mut() {
         superseded.completion_time.get_or_insert_with(|| timestamp(now));
@@ -65,11 +92,11 @@ mod tests {
     #[test]
     fn a_long_run_of_abandoned_updates_stays_an_update() {
         let (mut status, now) = (VersionStatus::default(), DateTime::UNIX_EPOCH);
-        accept(&mut status, "first", "", &Payload::default(), now);
+        accept(&mut status, Release::default(), "", &Payload::default(), now);
         assert_eq!(phase(&status), Phase::Install);
         complete(&mut status, now);
         assert_eq!(phase(&status), Phase::Reconcile);
-        (0..150).for_each(|n| accept(&mut status, &n.to_string(), "", &Payload::default(), now));
+        (0..150).for_each(|_| accept(&mut status, Release::default(), "", &Payload::default(), now));
         assert_eq!((phase(&status), status.history.len()), (Phase::Update, MAX_HISTORY));
         assert!(status.history[1].state == "Partial" && status.history[1].completion_time.is_some());
     }

@@ -6,60 +6,97 @@
 use serde_json::{Map, Value};
 
 fn entries(live: &Value) -> impl Iterator<Item = &Value> {
-    live["metadata"]["managedFields"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter(|entry| entry["subresource"].is_null())
+    items_of(&live["metadata"]["managedFields"]).iter()
+}
+
+/// One field's part of each manager's `fieldsV1`. An empty map there means the field as a whole.
+#[derive(Default)]
+struct Owners<'a> {
+    ours: Option<&'a Value>,
+    theirs: Vec<&'a Value>,
+}
+
+fn is_whole(owned: &Value) -> bool {
+    owned.as_object().is_some_and(Map::is_empty)
+}
+
+impl<'a> Owners<'a> {
+    fn at(&self, step: &str) -> Self {
+        Self {
+            ours: self.ours.and_then(|owned| owned.get(step)),
+            theirs: self.theirs.iter().filter_map(|owned| owned.get(step)).collect(),
+        }
+    }
+
+    fn is_wholly_ours(&self) -> bool {
+        self.ours.is_some_and(is_whole)
+    }
+
+    /// An atomic map or list changes hands as a whole, even when an entry is only added.
+    fn was_taken(&self) -> bool {
+        self.ours.is_none() && self.theirs.iter().copied().any(is_whole)
+    }
 }
 
 pub fn holds(wanted: &Value, live: &Value, manager: &str) -> bool {
-    let ours = entries(live).find(|entry| entry["manager"] == manager && entry["operation"] == "Apply");
-    let owned = ours.map_or(&Value::Null, |entry| &entry["fieldsV1"]);
-    let fields = wanted.as_object().into_iter().flatten().filter(|(name, _)| *name != "status");
-    fields.into_iter().all(|(name, value)| field_holds(value, &live[name], &owned[format!("f:{name}")]))
+    let is_ours = |entry: &&Value| entry["manager"] == manager && entry["operation"] == "Apply";
+    let owners = Owners {
+        ours: entries(live).find(is_ours).map(|entry| &entry["fieldsV1"]),
+        theirs: entries(live).filter(|entry| !is_ours(entry)).map(|entry| &entry["fieldsV1"]).collect(),
+    };
+    let mut fields = wanted.as_object().into_iter().flatten().filter(|(name, _)| *name != "status");
+    fields.all(|(name, value)| field_holds(value, &live[name], &owners.at(&format!("f:{name}"))))
 }
 
 pub fn has_foreign_spec(live: &Value, manager: &str) -> bool {
     entries(live).any(|entry| entry["manager"] != manager && !entry["fieldsV1"]["f:spec"].is_null())
 }
 
-/// `owned` is this field's part of our `fieldsV1`: null if not ours, and empty if ours as a whole.
-fn field_holds(wanted: &Value, live: &Value, owned: &Value) -> bool {
-    let is_wholly_ours = owned.as_object().is_some_and(Map::is_empty);
+fn field_holds(wanted: &Value, live: &Value, owners: &Owners) -> bool {
     match wanted {
         _ if wanted.is_null() || wanted == live => true,
-        // Not `is_wholly_ours`: a map whose every key was taken from us looks the same.
+        _ if owners.was_taken() => false,
         Value::Object(fields) => {
-            fields.iter().all(|(name, value)| field_holds(value, &live[name], &owned[format!("f:{name}")]))
+            // A map whose every key was deleted is wholly ours too, so each key must still be there.
+            let is_untouched = owners.is_wholly_ours() && owners.theirs.is_empty();
+            fields.iter().all(|(name, value)| {
+                is_untouched && !live[name].is_null()
+                    || field_holds(value, &live[name], &owners.at(&format!("f:{name}")))
+            })
         }
-        Value::Array(items) if owned.is_object() && !is_wholly_ours => {
-            items.iter().all(|item| item_holds(item, live, owned))
+        _ if owners.is_wholly_ours() => true,
+        Value::Array(items) if owners.ours.is_some() => {
+            items.iter().all(|item| item_holds(item, items_of(live), owners))
         }
-        Value::Array(items) if !is_wholly_ours => {
-            let live = live.as_array().map_or(&[][..], Vec::as_slice);
-            let same = |(wanted, live)| field_holds(wanted, live, &Value::Null);
+        Value::Array(items) => {
+            let same = |(wanted, live)| field_holds(wanted, live, &Owners::default());
             // An empty list may be a keyed one, to which others are free to add.
-            items.is_empty() || items.len() == live.len() && items.iter().zip(live).all(same)
+            items.is_empty()
+                || items.len() == items_of(live).len() && items.iter().zip(items_of(live)).all(same)
         }
         // The server leaves zero values out.
-        _ => is_wholly_ours || live.is_null() && (*wanted == false || *wanted == 0 || *wanted == ""),
+        _ => live.is_null() && (*wanted == false || *wanted == 0 || *wanted == ""),
     }
 }
 
+fn items_of(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
 /// One item of a set, or of a list that is merged by key.
-fn item_holds(wanted: &Value, live: &Value, owned: &Value) -> bool {
-    let live = live.as_array().map_or(&[][..], Vec::as_slice);
-    let mut keyed = owned.as_object().into_iter().flatten().filter_map(|(name, owned)| {
-        Some((serde_json::from_str::<Map<String, Value>>(name.strip_prefix("k:")?).ok()?, owned))
+fn item_holds(wanted: &Value, live: &[Value], owners: &Owners) -> bool {
+    let steps = owners.ours.and_then(Value::as_object).into_iter().flat_map(Map::keys);
+    let mut keyed = steps.filter_map(|step| {
+        Some((serde_json::from_str::<Map<String, Value>>(step.strip_prefix("k:")?).ok()?, owners.at(step)))
     });
     // A key such as a port's protocol may have been defaulted.
     let has = |item: &Value, key: &Map<String, Value>| {
         key.iter().all(|(name, value)| item[name].is_null() || item[name] == *value)
     };
-    keyed.any(|(key, owned)| {
-        has(wanted, &key) && live.iter().any(|item| has(item, &key) && field_holds(wanted, item, owned))
-    }) || live.iter().any(|item| field_holds(wanted, item, &Value::Null))
+    match keyed.find(|(key, _)| has(wanted, key)) {
+        Some((key, owners)) => live.iter().any(|item| has(item, &key) && field_holds(wanted, item, &owners)),
+        None => live.iter().any(|item| field_holds(wanted, item, &Owners::default())),
+    }
 }
 
 #[cfg(test)]
@@ -70,8 +107,11 @@ mod tests {
 
     fn still_holds(spec: Value, owned: Value) -> bool {
         let wanted = json!({"spec": {"hostNetwork": false, "containers": [{"name": "a", "cpu": 0.5}]}});
-        let entry = json!({"manager": "us", "operation": "Apply", "fieldsV1": {"f:spec": owned}});
-        holds(&wanted, &json!({"metadata": {"managedFields": [entry]}, "spec": spec}), "us")
+        let ours = json!({"manager": "us", "operation": "Apply", "fieldsV1": {"f:spec": owned}});
+        let theirs =
+            json!({"manager": "them", "operation": "Update", "fieldsV1": {"f:spec": {"f:hostNetwork": {}}}});
+        let managers = if spec["hostNetwork"].is_null() { json!([ours]) } else { json!([ours, theirs]) };
+        holds(&wanted, &json!({"metadata": {"managedFields": managers}, "spec": spec}), "us")
     }
 
     #[test]

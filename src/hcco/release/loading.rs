@@ -1,0 +1,63 @@
+//! Fetches a release with its cluster's own login, and filters it.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Secret;
+use oci_client::secrets::RegistryAuth;
+use plimsoll_api::release::Release;
+
+use super::Cluster;
+use crate::k8s::{Backoff, Key, path};
+use crate::mode::feature_set;
+use crate::payload::{Document, Fetched, Image, Selection, pull_secret};
+use crate::text::printable;
+
+pub struct Loaded {
+    pub fetched: Fetched,
+    pub documents: Vec<Arc<Document>>,
+}
+
+impl Cluster<'_> {
+    /// Retries until the release loads, and tells `failed` why it has not.
+    pub(super) async fn load(&self, release: &Release, failed: impl Fn(String)) -> Loaded {
+        let mut backoff = Backoff::up_to(self.context.grace);
+        loop {
+            match Box::pin(self.try_load(release)).await {
+                Ok(loaded) => return loaded,
+                Err(error) => failed(format!(
+                    "The release {} cannot be loaded: {error:#}.",
+                    printable(&release.image, 300)
+                )),
+            }
+            tokio::time::sleep(backoff.delay()).await;
+        }
+    }
+
+    async fn try_load(&self, release: &Release) -> Result<Loaded> {
+        let named: Image = release.image.parse()?;
+        let image = if release.digest.is_empty() { named } else { named.at(&release.digest) };
+        let login = match &release.pull_secret {
+            Some(name) => {
+                let secret = Key::new(&self.context.cluster.namespace, name);
+                self.login(&secret, &image).await.with_context(|| format!("pull secret {secret}"))?
+            }
+            None => RegistryAuth::Anonymous,
+        };
+        let fetched = self.sync.cache.fetch(&image, login, release.profile.as_deref()).await?;
+        let selection = Selection {
+            profile: release.profile.clone(),
+            feature_set: feature_set(&release.feature_set).map_err(anyhow::Error::msg)?,
+            capabilities: release.capabilities.clone(),
+        };
+        selection.check_capabilities(&fetched.payload)?;
+        Ok(Loaded { documents: selection.of(&fetched.payload)?, fetched })
+    }
+
+    async fn login(&self, secret: &Key, image: &Image) -> Result<RegistryAuth> {
+        let found: Option<Secret> = self.sync.management.find(&path::object::<Secret>(secret)).await?;
+        let data = found.context("it does not exist")?.data.unwrap_or_default();
+        let config = pull_secret::KEYS.iter().find_map(|key| data.get(*key));
+        pull_secret::login(&config.context("it has no key .dockerconfigjson")?.0, image)
+    }
+}
