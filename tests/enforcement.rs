@@ -186,6 +186,26 @@ fn a_guest_that_cannot_enforce_says_so_and_goes_on_reporting() {
 }
 
 #[test]
+fn an_api_server_that_comes_back_without_its_plugin_is_found_out() {
+    let name = unique("guest");
+    let start =
+        |flags| ApiServer::start(etcd(), &name, &ServerOptions { flags, ..Default::default() }).unwrap();
+    let mut first = start(Vec::new());
+    let second = start(vec!["--disable-admission-plugins=ValidatingAdmissionPolicy".into()]);
+    let address = proxy::Proxy::to(&[first.port()]);
+    let world = World::on(shared_management(), Some(second));
+    world.nodes(&[("node", "v1.34.0")]);
+    let cluster = world.cluster("a", Some("1.32"));
+    cluster.set_kubeconfig(&address.reroute(world.guest_kubeconfig()));
+    let _manager = world.enforcing_manager(&[]);
+    cluster.expect(ENFORCED, "True/AsExpected");
+
+    address.set_backends(&[world.guest.port()]);
+    first.stop();
+    cluster.expect_saying(ENFORCED, "False/Unsupported", "does not apply it");
+}
+
+#[test]
 fn excluded_nodes_are_exempt() {
     let (world, cluster, _manager) = armed();
     cluster.annotate("exclude-nodes", "type in (virtual, edge), !real, zone!=a");

@@ -1,6 +1,12 @@
 //! Replicas that share the guests, and observers that die.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::harness::mock_guest::MockGuest;
+use crate::harness::proxy::Proxy;
 use crate::harness::*;
+
+const CHECK: &str = "check a --minimum-kubelet-version 1.32";
 
 fn owned(manager: &Daemon) -> Option<f64> {
     manager.metric(&["plimsoll_shards_owned"])
@@ -35,7 +41,6 @@ fn replicas_share_the_guests_and_hand_them_over_without_a_write() {
 
 #[test]
 fn a_dead_manager_makes_its_clusters_stale_until_another_takes_over() {
-    const CHECK: &str = "check a --minimum-kubelet-version 1.32";
     let world = World::new();
     world.nodes(&[("node", "v1.33.0")]);
     let (cluster, manager) = (world.cluster("a", Some("1.32")), world.manager(&["--lease-duration=6s"]));
@@ -67,7 +72,7 @@ fn a_dead_hcco_turns_the_verdicts_unknown_and_no_restart_turns_them_back() {
 
     hcco.process.signal(Signal::KILL).unwrap();
     cluster.expect_saying(SATISFIED, "Unknown/WaitingForCensus", "No plimsoll hcco is renewing");
-    world.cli("check a --minimum-kubelet-version 1.32").exits(3);
+    world.cli(CHECK).exits(3);
 
     world.set_kubelet("node", "v1.30.0");
     let history = cluster.history();
@@ -80,4 +85,114 @@ fn a_dead_hcco_turns_the_verdicts_unknown_and_no_restart_turns_them_back() {
             .unwrap(),
         "False"
     );
+}
+
+#[test]
+fn a_thawed_hcco_does_not_vouch_for_what_it_saw_before() {
+    let world = World::new();
+    world.nodes(&[("node", "v1.33.0")]);
+    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager_for_hccos());
+    let hcco = world.hcco(&cluster, &["--lease-duration=4s"]);
+    cluster.expect(SATISFIED, "True/AsExpected");
+    hcco.process.signal(Signal::STOP).unwrap();
+    cluster.expect(SATISFIED, "Unknown/WaitingForCensus");
+
+    world.set_kubelet("node", "v1.30.0");
+    let mut statuses = cluster.history().map(|hc| text(&condition(&hc, SATISFIED)["status"]));
+    hcco.process.signal(Signal::CONT).unwrap();
+    assert_eq!(statuses.find(|status| status != "Unknown").unwrap(), "False");
+}
+
+#[test]
+fn after_a_long_outage_check_waits_for_the_guest_to_be_read() {
+    let world = World::new();
+    world.nodes(&[("node", "v1.33.0")]);
+    let (cluster, route) = (world.cluster("a", Some("1.32")), Proxy::to(&[world.guest.port()]));
+    cluster.set_kubeconfig(&route.reroute(world.guest_kubeconfig()));
+    let manager = world.manager(&[]);
+    becomes(|| world.cli(CHECK).code, 0);
+    manager.stop();
+    let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", world.namespace);
+    for lease in world.api().list(&leases).unwrap() {
+        let long_ago = json!({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}});
+        world.api().patch(&format!("{leases}/{}", text(&lease["metadata"]["name"])), &long_ago).unwrap();
+    }
+
+    world.set_kubelet("node", "v1.30.0");
+    route.go_silent();
+    let _manager = world.manager(&["--guest-grace-period=20s"]);
+    becomes(|| world.cli(CHECK).exits(3).contains("No live manager"), false);
+    route.heal();
+    let code =
+        eventually("an answer", || Some(world.cli(CHECK).code).filter(|code| *code != 3).context("none yet"));
+    assert_eq!(code, 1);
+}
+
+#[test]
+fn a_manager_that_cannot_write_says_so_on_its_lease() {
+    let world = World::on(new_management().into(), None);
+    world.nodes(&[("node", "v1.33.0")]);
+    let (_cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager(&[]));
+    becomes(|| world.cli(CHECK).code, 0);
+
+    // It refuses every write: nothing listens there.
+    let hook = webhook(&format!("https://127.0.0.1:{}", plimsoll_testbed::free_port().unwrap()), "UPDATE");
+    world.api().create(&hook).unwrap();
+    let status = format!("{}/status?dryRun=All", world.handle("a").path());
+    becomes(
+        || world.api().patch(&status, &json!({"status": {"oldestKubeletVersion": "1.0.0"}})).is_err(),
+        true,
+    );
+    world.set_kubelet("node", "v1.30.0");
+    becomes(|| world.cli(CHECK).out.contains("has not confirmed"), true);
+    world.cli(CHECK).exits(3);
+
+    world.api().delete(&objects::path(&hook)).unwrap();
+    becomes(|| world.cli(CHECK).code, 1);
+}
+
+/// Puts `url` in the way of one operation on HyperShift's kinds.
+fn webhook(url: &str, operation: &str) -> Value {
+    let authority = BASE64_STANDARD.encode(etcd().authority().certificate());
+    let rule = json!({"apiGroups": ["hypershift.openshift.io"], "apiVersions": ["*"], "operations": [operation], "resources": ["*/*"]});
+    json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "obstacle"},
+        "webhooks": [{
+            "name": "obstacle.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"], "timeoutSeconds": 30,
+            "clientConfig": {"url": url, "caBundle": authority}, "rules": [rule],
+            "matchConditions": [{"name": "ours", "expression": "request.dryRun || request.userInfo.username != 'admin'"}],
+        }],
+    })
+}
+
+#[test]
+fn a_changed_verdict_overtakes_a_backlog_of_bounded_width() {
+    let world = World::on(new_management().into(), None);
+    world.nodes(&[("node", "v1.33.0")]);
+    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager(&[]));
+    cluster.expect(SATISFIED, "True/AsExpected");
+
+    // It takes each new control plane's creation, and never answers.
+    let hanging = MockGuest::start(
+        |_| loop {
+            std::thread::park()
+        },
+        None,
+    );
+    world.api().create(&webhook(&format!("{}/nodes", hanging.url), "CREATE")).unwrap();
+    let mut newcomers = 0..;
+    let mut add_one = || world.handle(&format!("new{}", newcomers.next().unwrap())).create(None);
+    becomes(
+        || {
+            add_one();
+            hanging.request_count() > 0
+        },
+        true,
+    );
+    (0..30).for_each(|_| add_one());
+    becomes(|| hanging.request_count() % 8, 0);
+
+    world.set_kubelet("node", "v1.30.0");
+    cluster.expect(SATISFIED, "False/KubeletTooOld");
+    assert!(hanging.request_count() < 30, "the verdict waited for the backlog");
 }

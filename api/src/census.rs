@@ -89,6 +89,7 @@ pub struct VersionGroup {
 /// Why a guest cannot be observed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Problem {
     /// A condition reason: GuestUnreachable, InvalidKubeconfig or InvalidSetting.
     pub reason: String,
@@ -97,6 +98,13 @@ pub struct Problem {
     /// When the guest last answered.
     #[serde(skip_serializing_if = "is_default")]
     pub since: Option<DateTime<Utc>>,
+}
+
+impl Problem {
+    /// A problem with no time yet.
+    pub fn new(reason: &str, cause: impl Into<String>) -> Self {
+        Self { reason: reason.into(), cause: cause.into(), since: None }
+    }
 }
 
 /// Prints a condition's message.

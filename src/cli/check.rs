@@ -91,6 +91,7 @@ struct ClusterOutcome {
     verdict: Verdict,
     /// Counted or not.
     nodes: Option<u32>,
+    excluded: Option<u32>,
     checks: Vec<Condition>,
 }
 
@@ -175,8 +176,16 @@ impl Args {
             ConditionStatus::False => Verdict::Blocked,
             ConditionStatus::Unknown => Verdict::Unknown,
         });
-        let nodes = census.ok().map(|census| census.counted().saturating_add(census.excluded));
-        ClusterOutcome { cluster, verdict: verdicts.max().unwrap_or(Verdict::Unknown), nodes, checks }
+        let census = census.ok();
+        let nodes = census.map(|census| census.counted().saturating_add(census.excluded));
+        let excluded = census.map(|census| census.excluded);
+        ClusterOutcome {
+            cluster,
+            verdict: verdicts.max().unwrap_or(Verdict::Unknown),
+            nodes,
+            excluded,
+            checks,
+        }
     }
 }
 

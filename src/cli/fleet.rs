@@ -14,11 +14,16 @@ use plimsoll_api::{HostedCluster, HostedControlPlane};
 use super::connection::{Connection, ConnectionArgs};
 use super::daemon;
 use crate::hostedcluster::placement::{self, ControlPlane, Placement};
-use crate::hostedcluster::{Evidence, Unknown};
+use crate::hostedcluster::{Evidence, Unknown, verdict};
 use crate::k8s::decode::Objects;
 use crate::k8s::{Client, Error, Key, Observed, Watcher, path};
 use crate::mode::{Mode, control_plane_of};
-use crate::shard::liveness;
+use crate::shard::{Doubts, liveness};
+
+const NO_MANAGER: &str = "No live manager holds this cluster's Lease, so what is stored may be stale. Check that \
+                          Plimsoll is running, and that this machine's clock is right.";
+const UNCONFIRMED: &str = "The manager has not confirmed this cluster's stored census: it has only just started, or \
+                           cannot write. If this lasts, check its log.";
 
 #[derive(clap::Args)]
 pub struct ScopeArgs {
@@ -48,7 +53,7 @@ pub struct Cluster {
     pub control_plane: Option<ControlPlane>,
     /// Judged here and now, against the current settings.
     pub evidence: Evidence,
-    /// No live manager serves it, so nothing stored can be believed.
+    /// No live manager vouches for it, so nothing stored can be believed.
     pub is_stale: bool,
 }
 
@@ -90,10 +95,15 @@ impl Reader {
             Timestamp::now(),
         );
         for cluster in &mut clusters {
-            cluster.is_stale = !leases.iter().any(|lease| liveness::shows_manager(lease, &cluster.key, now));
-            if cluster.is_stale {
-                let message = "No live manager holds this cluster's Lease, so what is stored may be stale. Check that \
-                               Plimsoll is running, and that this machine's clock is right.";
+            let live: Vec<_> =
+                leases.iter().filter(|lease| liveness::shows_manager(lease, &cluster.key, now)).collect();
+            let doubt = match live.iter().all(|lease| Doubts::on(lease).outweigh(&cluster.key, now)) {
+                true if live.is_empty() => Some(NO_MANAGER),
+                true => Some(UNCONFIRMED),
+                false => None,
+            };
+            cluster.is_stale = doubt.is_some();
+            if let Some(message) = doubt {
                 cluster.evidence.census = Err(Unknown::waiting(message));
             }
         }
@@ -162,7 +172,8 @@ fn judge(hc: &Observed<HostedCluster>, neighbours: &[ControlPlane]) -> Cluster {
         }
         Some(stored)
             if (stored.status, &*stored.reason)
-                == (ConditionStatus::Unknown, reasons::WAITING_FOR_CENSUS) =>
+                == (ConditionStatus::Unknown, reasons::WAITING_FOR_CENSUS)
+                && stored.message != verdict::NO_API_SERVER_VERSION =>
         {
             evidence.census = Err(Unknown::waiting(&stored.message));
         }

@@ -76,9 +76,10 @@ pub fn main() -> ExitCode {
 
 /// Whether the fault is a server's, and not the user's. A 400 is a selector that the user mistyped.
 fn unanswered(error: &anyhow::Error) -> bool {
-    error
-        .downcast_ref::<crate::k8s::Error>()
-        .is_some_and(|error| error.code() != Some(http::StatusCode::BAD_REQUEST))
+    matches!(error.downcast_ref(), Some(crate::guest::Unusable::Unread(_)))
+        || error
+            .downcast_ref::<crate::k8s::Error>()
+            .is_some_and(|error| error.code() != Some(http::StatusCode::BAD_REQUEST))
 }
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
@@ -106,8 +107,8 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
 
 /// One thread serves a thousand guests, and spares each event a hand-over between threads.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = tokio::task::LocalSet::new().block_on(&runtime, work);
+    let runtime = tokio::runtime::LocalRuntime::new()?;
+    let outcome = runtime.block_on(work);
     // A hanging name lookup must not hold up the exit.
     runtime.shutdown_background();
     outcome

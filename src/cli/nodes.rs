@@ -60,7 +60,7 @@ pub async fn run(args: Args) -> Result<()> {
     let roster = args.source.read(args.name.as_deref(), &args.scope).await?;
     output::note(&roster.provenance());
     let asked = args.target.rules(roster.policy);
-    let rules = if asked.is_empty() { standing_rules(&roster) } else { asked };
+    let rules = if asked.is_empty() { standing_rules(&roster)? } else { asked };
 
     let mut nodes: Vec<&SlimNode> = roster.nodes.iter().collect();
     nodes.sort_by_key(|node| (roster.bucket(node), node.name()));
@@ -73,16 +73,16 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn standing_rules(roster: &Roster) -> Vec<(&'static str, Rule)> {
+fn standing_rules(roster: &Roster) -> Result<Vec<(&'static str, Rule)>> {
     let (policy, mut rules) =
         (roster.policy, Vec::from_iter(roster.floor.map(|floor| ("minimum", Rule::Minimum(floor)))));
-    if let Some(minor) = roster.control_plane("--control-plane-version") {
+    if let Some(minor) = roster.control_plane("--control-plane-version")? {
         rules.extend([
             ("skew", Rule::control_plane(policy, minor)),
             ("upgrade", Rule::Upgrade { policy, to: minor.next() }),
         ]);
     }
-    rules
+    Ok(rules)
 }
 
 impl<'a> Row<'a> {

@@ -74,9 +74,13 @@ struct Pool<'a> {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let roster = args.source.read(args.name.as_deref(), &args.scope).await?;
     output::note(&roster.provenance());
-    let from = args.from.map(Minor::of).or_else(|| roster.control_plane("--from"));
-    let (from, to) =
-        (from.context("the control plane's version is unknown: give --from")?, Minor::of(args.to));
+    let from = match args.from {
+        Some(from) => Minor::of(from),
+        None => {
+            roster.control_plane("--from")?.context("the control plane's version is unknown: give --from")?
+        }
+    };
+    let to = Minor::of(args.to);
     ensure!(to >= from, "the control plane is at {from}, which is past {to}");
     ensure!(
         to.ahead_of(from).is_some_and(|hops| hops <= MAX_HOPS),

@@ -12,7 +12,7 @@ use super::fleet::{Cluster, ScopeArgs, SelectionArgs};
 use super::{connection, node_file, output};
 use crate::guest::kubeconfig::Allowances;
 use crate::guest::{self, Credentials, SlimNode, Source};
-use crate::k8s::{Client, Peer, Selector};
+use crate::k8s::{Client, Error, Peer, Selector};
 use crate::kubelet::{Bucket, Minor, SkewPolicy, Tally};
 use crate::text::count;
 
@@ -49,7 +49,8 @@ pub struct Roster {
     /// For the reader: where the nodes came from.
     pub source: String,
     pub nodes: Vec<SlimNode>,
-    pub api_server: Option<Version>,
+    /// `None` for a file.
+    api_server: Option<Result<Version, Error>>,
     pub floor: Option<Version>,
     pub policy: SkewPolicy,
     exclude: Option<Selector>,
@@ -113,7 +114,7 @@ fn from_file(file: &Path, exclude: Option<Selector>) -> Result<Roster> {
 async fn from_guest(client: &Client, source: String) -> Result<Roster> {
     let nodes =
         guest::list_nodes(client).await.with_context(|| format!("cannot list the nodes of {source}"))?;
-    let api_server = guest::ask_version(client).await.ok();
+    let api_server = Some(guest::ask_version(client).await);
     Ok(Roster { source, nodes, api_server, floor: None, policy: SkewPolicy::default(), exclude: None })
 }
 
@@ -191,11 +192,18 @@ impl Roster {
     }
 
     /// The control plane's minor. A file does not say, but it is at least the newest kubelet's.
-    pub fn control_plane(&self, flag: &str) -> Option<Minor> {
-        self.api_server.map(Minor::of).or_else(|| {
-            let assumed = Minor::of(self.census().newest?);
-            output::note(&format!("Taking the control plane to be {assumed}, like the newest kubelet. If it is not, give {flag}."));
-            Some(assumed)
-        })
+    pub fn control_plane(&self, flag: &str) -> Result<Option<Minor>> {
+        if let Some(asked) = self.api_server.clone() {
+            let version = asked
+                .with_context(|| format!("cannot read the API server's version ({flag} does without)"))?;
+            return Ok(Some(Minor::of(version)));
+        }
+        let assumed = self.census().newest.map(Minor::of);
+        if let Some(assumed) = assumed {
+            output::note(&format!(
+                "Taking the control plane to be {assumed}, like the newest kubelet. If it is not, give {flag}."
+            ));
+        }
+        Ok(assumed)
     }
 }

@@ -44,6 +44,7 @@ struct Row {
     namespace: String,
     name: String,
     stale: bool,
+    /// Counted or not.
     nodes: Option<u32>,
     excluded: Option<u32>,
     oldest: Option<Version>,
@@ -53,7 +54,7 @@ struct Row {
     satisfied: Condition,
     skew_supported: Condition,
     allow_upgrade: Condition,
-    versions: Vec<VersionGroup>,
+    versions: Option<Vec<VersionGroup>>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -99,7 +100,7 @@ impl Row {
             namespace: cluster.key.namespace.clone(),
             name: cluster.key.name.clone(),
             stale: cluster.is_stale,
-            nodes: census.map(|census| census.counted()),
+            nodes: census.map(|census| census.counted().saturating_add(census.excluded)),
             excluded: census.map(|census| census.excluded),
             oldest: evidence.oldest,
             minimum: evidence.settings.floor.clone().ok().flatten(),
@@ -109,7 +110,7 @@ impl Row {
             satisfied: verdict::satisfied(evidence),
             skew_supported: verdict::skew_supported(evidence),
             allow_upgrade: verdict::allow_upgrade(evidence),
-            versions: census.map(|census| census.versions.clone()).unwrap_or_default(),
+            versions: census.map(|census| census.versions.clone()),
         }
     }
 
@@ -135,21 +136,20 @@ impl Row {
 
     fn cells(&self, with_namespace: bool, wide: bool) -> Vec<(&'static str, Cell)> {
         let (condition, word, _) = self.worst();
-        let excluded = self
-            .excluded
-            .filter(|count| *count > 0)
-            .map(|count| format!(" (+{count} excluded)"))
-            .unwrap_or_default();
+        let nodes = self.nodes.zip(self.excluded).map(|(nodes, excluded)| match excluded {
+            0 => nodes.to_string(),
+            _ => format!("{} (+{excluded} excluded)", nodes - excluded),
+        });
         let mut cells = Vec::from_iter(with_namespace.then(|| ("NAMESPACE", Cell::of(&self.namespace))));
         cells.extend([
             ("NAME", Cell::of(&self.name)),
-            ("NODES", Cell::maybe(self.nodes.map(|nodes| format!("{nodes}{excluded}")))),
+            ("NODES", Cell::maybe(nodes)),
             ("OLDEST", Cell::maybe(self.oldest)),
             ("MINIMUM", Cell::maybe(self.minimum)),
             ("API SERVER", Cell::maybe(self.api_server)),
             ("SAFE UP TO", Cell::maybe(self.highest_safe_control_plane)),
             ("VERDICT", Cell::of(word).painted(condition.status)),
-            ("MIX", Cell::maybe(Some(bar(&self.versions)))),
+            ("MIX", Cell::maybe(self.versions.as_deref().map(bar))),
         ]);
         cells.extend(wide.then(|| ("MESSAGE", Cell::of(&condition.message))));
         cells

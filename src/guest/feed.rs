@@ -8,7 +8,9 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Node;
 use plimsoll_api::census::{KubeletCensus, Problem};
 use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
+use tracing::Instrument;
 
 use super::api_servers::{ApiServers, ask_version};
 use super::node::{NodeDecoder, NodeRecord};
@@ -33,6 +35,8 @@ pub struct View {
     pub problem: Option<Problem>,
     /// The watch has failed, and the nodes have not been listed since.
     pub is_interrupted: bool,
+    /// How often they have been listed after that. Each time, the API server may be a new one.
+    pub recoveries: u32,
     api_servers: ApiServers,
     listed: bool,
     version_asked: bool,
@@ -58,6 +62,7 @@ impl View {
                 self.tally = nodes.iter().map(|node| (&node.name, node.bucket)).collect();
                 (self.nodes, self.weight) =
                     (nodes.into_iter().filter_map(|node| Some((node.name, node.detail?))).collect(), 0);
+                self.recoveries += u32::from(self.is_interrupted);
                 (self.listed, self.is_interrupted) = (true, false);
                 true
             }
@@ -76,19 +81,19 @@ impl View {
     }
 }
 
-pub struct Feed<'a> {
-    client: &'a Client,
-    reachability: &'a Reachability,
+pub struct Feed {
+    client: Client,
+    reachability: Rc<Reachability>,
     decoder: NodeDecoder,
     view: watch::Sender<View>,
     relisted: Notify,
 }
 
-impl<'a> Feed<'a> {
+impl Feed {
     /// `stored` is the last census of this guest, if there is one.
     pub fn new(
-        client: &'a Client,
-        reachability: &'a Reachability,
+        client: &Client,
+        reachability: &Rc<Reachability>,
         decoder: NodeDecoder,
         stored: Option<&KubeletCensus>,
     ) -> Self {
@@ -96,7 +101,13 @@ impl<'a> Feed<'a> {
             stored.map(|census| ApiServers::resume(census.oldest_api_server, census.api_server));
         let view =
             watch::Sender::new(View { api_servers: api_servers.unwrap_or_default(), ..View::default() });
-        Self { client, reachability, decoder, view, relisted: Notify::new() }
+        Self {
+            client: client.clone(),
+            reachability: reachability.clone(),
+            decoder,
+            view,
+            relisted: Notify::new(),
+        }
     }
 
     /// The deadline for one request to a guest.
@@ -109,16 +120,20 @@ impl<'a> Feed<'a> {
     }
 
     /// `lists` is shared by all guests.
-    pub async fn run(&self, lists: &Turnstile) -> Infallible {
+    pub async fn run(self, lists: Turnstile) -> Infallible {
+        // A task of its own, so that a heartbeat wakes none of the cluster's controllers. It only reads,
+        // and ends with this future.
+        let (feed, mut watch) = (Rc::new(self), JoinSet::new());
+        watch.spawn_local(feed.clone().follow_nodes(lists).in_current_span());
         tokio::select! {
             biased;
-            never = self.follow_nodes(lists) => never,
-            never = self.follow_version() => never,
-            never = self.watch_the_clock() => never,
+            Some(Err(panicked)) = watch.join_next() => std::panic::resume_unwind(Box::new(panicked)),
+            never = feed.follow_version() => never,
+            never = feed.watch_the_clock() => never,
         }
     }
 
-    async fn follow_nodes(&self, lists: &Turnstile) -> Infallible {
+    async fn follow_nodes(self: Rc<Self>, lists: Turnstile) -> Infallible {
         let grace = self.reachability.grace();
         // A watch that ends on time proves a quiet guest alive, twice in each grace period.
         let timing = Timing {
@@ -129,8 +144,8 @@ impl<'a> Feed<'a> {
             audit: Some(AUDIT_PERIOD),
         };
         let mut watcher =
-            Watcher::new(self.client, path::collection::<Node>(""), self.decoder.clone(), timing)
-                .behind(lists);
+            Watcher::new(&self.client, path::collection::<Node>(""), self.decoder.clone(), timing)
+                .behind(&lists);
         loop {
             let change = match watcher.next().await {
                 Change::Applied(_) if self.view.borrow().tally.len() > MAX_ITEMS => {

@@ -77,10 +77,11 @@ impl Reachability {
     }
 
     pub fn problem(&self) -> Option<Problem> {
-        (Instant::now() >= self.deadline()).then(|| Problem {
-            reason: GUEST_UNREACHABLE.into(),
-            cause: self.last_error.borrow().as_ref().unwrap_or(&Error::Timeout).to_string(),
-            since: Some(self.since.get().1.trunc_subsecs(0)),
+        (Instant::now() >= self.deadline()).then(|| {
+            let cause = self.last_error.borrow().as_ref().unwrap_or(&Error::Timeout).to_string();
+            let mut problem = Problem::new(GUEST_UNREACHABLE, cause);
+            problem.since = Some(self.since.get().1.trunc_subsecs(0));
+            problem
         })
     }
 }

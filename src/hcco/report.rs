@@ -114,7 +114,9 @@ impl Report {
 fn carried_over(problem: &Problem, stored: Option<&KubeletCensus>) -> Problem {
     let earlier =
         stored.and_then(|census| census.problem.as_ref()).filter(|earlier| earlier.reason == problem.reason);
-    Problem { since: earlier.map_or(problem.since, |earlier| earlier.since), ..problem.clone() }
+    let mut carried = problem.clone();
+    carried.since = earlier.map_or(problem.since, |earlier| earlier.since);
+    carried
 }
 
 /// Whether two censuses differ only in counts and names, which no verdict's status depends on.

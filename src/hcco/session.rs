@@ -18,7 +18,7 @@ use super::report::Report;
 use super::{Context, Environment, GuestController};
 use crate::guest::{Credentials, Feed, NodeDecoder, Reachability, SecretRef, Unusable};
 use crate::k8s::{Client, Key, Peer, Tracked};
-use crate::mode::{GuestSettings, census_settings, installed};
+use crate::mode::{GuestSettings, census_settings, installed, is_same_guest};
 
 /// All that a session depends on. When it changes, the session starts over.
 #[derive(PartialEq)]
@@ -94,7 +94,7 @@ impl Session<'_> {
         if self.plan.wanted.is_empty() && self.plan.leftovers.is_empty() {
             return std::future::pending().await;
         }
-        let reachability = Reachability::new(&self.plan.cluster, self.environment.grace);
+        let reachability = Rc::new(Reachability::new(&self.plan.cluster, self.environment.grace));
         let mut credentials = match self.plan.credentials(self.environment) {
             Ok(credentials) => credentials,
             Err(error) => return self.give_up(&reachability, INVALID_SETTING, error).await,
@@ -117,7 +117,7 @@ impl Session<'_> {
     async fn use_connection(
         &self,
         connection: &Result<Client, Unusable>,
-        reachability: &Reachability,
+        reachability: &Rc<Reachability>,
     ) -> Infallible {
         match connection {
             Ok(client) => {
@@ -135,15 +135,14 @@ impl Session<'_> {
 
     async fn give_up(&self, reachability: &Reachability, reason: &str, cause: &str) -> Infallible {
         reachability.export(false);
-        self.report.send_modify(|report| {
-            report.problem = Some(Problem { reason: reason.into(), cause: cause.into(), since: None })
-        });
+        self.report.send_modify(|report| report.problem = Some(Problem::new(reason, cause)));
         std::future::pending().await
     }
 
-    async fn run_controllers(&self, client: &Client, reachability: &Reachability) -> Infallible {
+    async fn run_controllers(&self, client: &Client, reachability: &Rc<Reachability>) -> Infallible {
         let mut hcp = self.hcp.clone();
         let stored = hcp.read().and_then(|hcp| self.environment.mode.census(&hcp));
+        let stored = stored.filter(|stored| is_same_guest(&stored.settings, &self.plan.census_settings));
         let exclude = self.plan.guest.as_ref().ok().and_then(|(guest, _)| guest.exclude.clone());
         let needs_details =
             self.plan.controllers(self.environment).any(|controller| controller.needs_node_details());
@@ -171,7 +170,7 @@ impl Session<'_> {
             }));
         }
         if !self.plan.wanted.is_empty() {
-            parts.push(Box::pin(feed.run(&self.environment.lists)));
+            parts.push(Box::pin(feed.run(self.environment.lists.clone())));
             parts.push(Box::pin(relay_problem(context.clone(), self.environment.takes_census())));
             parts.extend(
                 self.plan.controllers(self.environment).map(|controller| controller.run(context.clone())),

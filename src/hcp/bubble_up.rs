@@ -16,6 +16,7 @@ use crate::hostedcluster::{Evidence, Unknown, verdict};
 use crate::k8s::events::Outbox;
 use crate::k8s::{Error, Pacer, Tracked};
 use crate::mode::Mode;
+use crate::shard::Doubts;
 use crate::telemetry::series::Series;
 
 /// Most guests answer within this, and so their clusters are spared a write that says "waiting".
@@ -28,6 +29,7 @@ pub struct BubbleUp<'a> {
     pub standing: watch::Receiver<Standing>,
     pub send_down_failure: watch::Receiver<Option<Error>>,
     pub blind_spots: watch::Receiver<super::BlindSpots>,
+    pub doubts: &'a Doubts,
 }
 
 impl BubbleUp<'_> {
@@ -101,12 +103,18 @@ impl BubbleUp<'_> {
         let is_waiting = |evidence: &Evidence| {
             evidence.trusted().is_err_and(|unknown| unknown.reason == reasons::WAITING_FOR_CENSUS)
         };
+        // After a takeover, the cache may hold an older census than the one that the field came from.
+        let disagrees = standing != Standing::Vouched && evidence.oldest != mode.oldest(&hc);
+        if disagrees {
+            evidence.oldest = mode.oldest(&hc);
+        }
         match &standing {
             // Having no control plane says more than that nobody observes it.
             _ if !matches!(placement, Placement::Found(_)) => {}
             Standing::Lapsed(cause) => evidence.census = Err(Unknown::waiting(cause)),
             Standing::Inherited
-                if evidence.census.is_ok() && turns_green(&hc.status.conditions, &verdicts(&evidence)) =>
+                if evidence.census.is_ok()
+                    && (disagrees || turns_green(&hc.status.conditions, &verdicts(&evidence))) =>
             {
                 evidence.census = Err(Unknown::waiting_for_list());
             }
@@ -134,7 +142,14 @@ impl BubbleUp<'_> {
             _ => None,
         };
         let findings = Findings { version, evidence: takes_census.then_some(evidence), conditions };
-        pacer.end(&writer.write(&self.hc, &hc, findings).await);
+        let written = writer.write(&self.hc, &hc, findings).await;
+        pacer.end(&written);
+        match (standing, written) {
+            (Standing::Inherited, _) => {}
+            // The status cannot say so, and the Lease has to.
+            (Standing::Lapsed(_), Err(_)) => self.doubts.raise(self.hc.key()),
+            (Standing::Lapsed(_) | Standing::Vouched, _) => self.doubts.settle(self.hc.key()),
+        }
         review_at
     }
 

@@ -62,7 +62,7 @@ pub async fn run(fleet: &Fleet, key: &Key) {
                 never = serve(fleet, key, read, &observer) => match never {},
             }
         } else {
-            return;
+            return fleet.shard_of(key).doubts.settle(key);
         }
     }
 }
@@ -118,6 +118,7 @@ async fn serve(
         standing,
         send_down_failure: failures,
         blind_spots: fleet.blind_spots.clone(),
+        doubts: &fleet.shard_of(key).doubts,
     };
     let guest = async {
         match &fleet.hcco_leases {

@@ -14,7 +14,6 @@ use tracing::Instrument;
 use super::{Fleet, cluster};
 use crate::k8s::Key;
 use crate::mode::control_plane_of;
-use crate::shard::shard_of;
 
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(5);
 
@@ -38,12 +37,13 @@ pub async fn supervise(fleet: Rc<Fleet>, mut candidates: UnboundedReceiver<Key>)
 }
 
 async fn run(fleet: Rc<Fleet>, key: Key) -> Key {
-    let work = fleet.tenures[shard_of(&key)].during(|| cluster::run(&fleet, &key));
+    let tenure = &fleet.shard_of(&key).tenure;
+    let work = tenure.during(|| cluster::run(&fleet, &key));
     // Other replicas' clusters wait here, and must not pile up as they are deleted.
     let unwanted = async {
         let (mut hc, mut hcp) =
             (fleet.clusters.track(&key), fleet.control_planes.track(&control_plane_of(&key)));
-        while cluster::has_work(&fleet, &key) || fleet.tenures[shard_of(&key)].is_held() {
+        while cluster::has_work(&fleet, &key) || tenure.is_held() {
             tokio::select! { () = hc.changed() => {}, () = hcp.changed() => {} }
         }
     };

@@ -12,6 +12,8 @@ use crate::mode::{Enforcement, Mode};
 
 const NO_MINIMUM: &str = "No minimum kubelet version is set.";
 
+pub const NO_API_SERVER_VERSION: &str = "The guest's /version has not given the API server's version.";
+
 /// Whether a condition of this type is one of the verdicts.
 pub fn is_verdict(mode: Mode, type_: &str) -> bool {
     let always = [
@@ -71,9 +73,7 @@ pub fn allow_upgrade(evidence: &Evidence) -> Condition {
 
 fn against_api_servers(type_: &str, evidence: &Evidence, rule: impl Fn(Minor, Minor) -> Rule) -> Condition {
     let answer = evidence.trusted().and_then(|census| {
-        let newest = census.api_server.ok_or_else(|| {
-            Unknown::waiting("The guest's /version has not given the API server's version.")
-        })?;
+        let newest = census.api_server.ok_or_else(|| Unknown::waiting(NO_API_SERVER_VERSION))?;
         Ok(rule(Minor::of(census.oldest_api_server.unwrap_or(newest)), Minor::of(newest)).ask(census))
     });
     answer.map_or_else(|unknown| unknown.condition(type_), |answer| answer.condition(type_))

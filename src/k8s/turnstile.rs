@@ -26,3 +26,24 @@ impl Turnstile {
         work.await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn it_admits_a_few_at_once_and_stragglers_give_up_their_places() {
+        let (turnstile, admitted) = (Turnstile::new(2), Cell::new(0));
+        let hang = async || {
+            admitted.set(admitted.get() + 1);
+            std::future::pending::<()>().await
+        };
+        let mut all = futures::future::join_all((0..5).map(|_| turnstile.admit(hang())));
+        for (wait, expected) in [(PATIENCE / 2, 2), (PATIENCE, 4), (PATIENCE, 5)] {
+            _ = tokio::time::timeout(wait, &mut all).await;
+            assert_eq!(admitted.get(), expected);
+        }
+    }
+}

@@ -14,7 +14,7 @@ use crate::guest::{SecretChanges, Source};
 use crate::hcp::{self, Fleet};
 use crate::k8s::{Index, Key, Lanes, path};
 use crate::mode::{self, Mode};
-use crate::shard::{Replica, SHARDS, Scope, Tenure, liveness, shard_of};
+use crate::shard::{Doubts, Replica, SHARDS, Scope, Shard, Tenure, liveness, shard_of};
 
 pub struct FleetOptions {
     /// Sorted. Empty means all.
@@ -46,7 +46,10 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
         lease_duration: common.identity.lease_duration,
         blind_spots: watches.blind_spots(),
         // Withdrawing twice does no harm, and with every gate off nothing else is written.
-        tenures: std::array::from_fn(|_| if is_active { Tenure::vacant() } else { Tenure::unconditional() }),
+        shards: std::array::from_fn(|_| Shard {
+            tenure: if is_active { Tenure::vacant() } else { Tenure::unconditional() },
+            doubts: Doubts::default(),
+        }),
     });
     let (leases, leases_changed) = (Index::<Lease>::new(), Notify::new());
     let (candidates, queue) = mpsc::unbounded_channel();
@@ -109,7 +112,9 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
             scope: &scope,
             leases: &leases,
             leases_changed: &leases_changed,
-            tenures: &fleet.tenures,
+            shards: &fleet.shards,
+            judged_in: &|shard| fleet.judged_in(shard),
+            grace: common.grace,
         };
         replica.run(has_work, common.stopped()).await;
     };

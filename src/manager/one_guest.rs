@@ -11,9 +11,9 @@ use tokio::sync::watch;
 
 use super::{Common, STARTING};
 use crate::guest::Source;
-use crate::hcco::{Observer, STANDING_ANNOTATION};
+use crate::hcco::{Observer, STANDING_ANNOTATION, Standing};
 use crate::k8s::{Index, Key, Tracked, path};
-use crate::shard::{Claim, Holder, ROLE, Tenure, liveness};
+use crate::shard::{Claim, Holder, Notes, ROLE, Tenure, liveness};
 
 pub async fn run_guest(common: &Common, place: Key, kubeconfig: PathBuf) -> anyhow::Result<()> {
     let environment = common.unless_stopped(common.environment(|_| Source::File(kubeconfig))).await;
@@ -49,16 +49,21 @@ pub async fn run_guest(common: &Common, place: Key, kubeconfig: PathBuf) -> anyh
             return common.stopped().await;
         }
         let (claim, claims) = watch::channel(Claim::Yield);
-        let labels = BTreeMap::from([(ROLE.into(), "hcco".into())]);
+        let (labels, notes) = (BTreeMap::from([(ROLE.into(), "hcco".into())]), watch::Sender::default());
         let holder = Holder {
             identity: &common.identity,
             lease: leases.track(&lease),
             labels,
             claim: claims,
+            notes: notes.subscribe(),
+            // A process that was frozen may get here before its observer has noticed.
+            before_term: &|_| _ = notes.send_replace(notes_on(&Standing::Inherited)),
             tenure: &tenure,
         };
         let steer = async {
-            common.unless_stopped(claim_with_standing(&observer, &claim, watches.blind_spots())).await;
+            common
+                .unless_stopped(claim_with_standing(&observer, &claim, &notes, watches.blind_spots()))
+                .await;
             claim.send_replace(Claim::Resign);
         };
         tokio::join!(holder.run(), steer);
@@ -90,17 +95,21 @@ async fn observe(observer: &Observer<'_>, mut hcp: Tracked<HostedControlPlane>) 
 async fn claim_with_standing(
     observer: &Observer<'_>,
     claim: &watch::Sender<Claim>,
+    notes: &watch::Sender<Notes>,
     mut blind_spots: watch::Receiver<crate::hcp::BlindSpots>,
 ) {
     let mut standing = observer.standing();
     loop {
-        let annotations =
-            BTreeMap::from([(STANDING_ANNOTATION.into(), standing.borrow_and_update().word().into())]);
+        notes.send_replace(notes_on(&standing.borrow_and_update()));
         claim.send_replace(if blind_spots.borrow_and_update().is_empty() {
-            Claim::Hold(annotations)
+            Claim::Hold
         } else {
             Claim::Yield
         });
         tokio::select! { _ = standing.changed() => {}, _ = blind_spots.changed() => {} }
     }
+}
+
+fn notes_on(standing: &Standing) -> Notes {
+    Notes::from([(STANDING_ANNOTATION.into(), standing.word().into())])
 }

@@ -30,10 +30,12 @@ pub struct Identity {
     pub lease_duration: Duration,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// The annotations of a Lease that we hold.
+pub type Notes = BTreeMap<String, String>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Claim {
-    /// Hold it, with these annotations.
-    Hold(BTreeMap<String, String>),
+    Hold,
     Yield,
     /// Yield, and return once that is stored.
     Resign,
@@ -64,6 +66,9 @@ pub struct Holder<'a> {
     pub lease: Tracked<Lease>,
     pub labels: BTreeMap<String, String>,
     pub claim: watch::Receiver<Claim>,
+    pub notes: watch::Receiver<Notes>,
+    /// Sees the Lease before a term's first write, to set notes that claim nothing from an earlier term.
+    pub before_term: &'a dyn Fn(Option<&Lease>),
     pub tenure: &'a Tenure,
 }
 
@@ -73,30 +78,28 @@ impl Holder<'_> {
             (Sighting::default(), Pacer::new("lease"), Instant::now());
         let duration = self.identity.lease_duration;
         loop {
-            let (claim, read, now) =
-                (self.claim.borrow_and_update().clone(), self.lease.read(), Instant::now());
+            let (claim, read, now) = (*self.claim.borrow_and_update(), self.lease.read(), Instant::now());
             let read = read.as_ref().map(|lease| &lease.object);
             let holder = read.and_then(holder_of);
             let is_ours = holder == Some(&self.identity.name);
             let others_until =
                 read.filter(|_| holder.is_some() && !is_ours).map(|lease| sighting.expiry(lease));
             // Work stops before the release is sent.
-            if others_until.is_some() || !matches!(claim, Claim::Hold(_)) || self.tenure.deadline().is_none()
-            {
+            if others_until.is_some() || claim != Claim::Hold || self.tenure.deadline().is_none() {
                 self.tenure.end();
             }
 
-            let (wanted, mut wake_at) = match &claim {
-                Claim::Hold(_) if others_until.is_some_and(|until| until > now) => (None, others_until),
-                Claim::Hold(annotations) => {
+            let (wanted, mut wake_at) = match claim {
+                Claim::Hold if others_until.is_some_and(|until| until > now) => (None, others_until),
+                Claim::Hold => {
+                    if !self.tenure.is_held() {
+                        (self.before_term)(read);
+                    }
+                    let notes = self.notes.borrow_and_update().clone();
                     let is_current = self.tenure.is_held()
                         && now < renew_at
-                        && read.is_none_or(|lease| is_ours && has(lease, annotations));
-                    if is_current {
-                        (None, Some(renew_at))
-                    } else {
-                        (Some(self.held(read, annotations)), None)
-                    }
+                        && read.is_none_or(|lease| is_ours && has(lease, &notes));
+                    if is_current { (None, Some(renew_at)) } else { (Some(self.held(read, notes)), None) }
                 }
                 Claim::Yield | Claim::Resign if is_ours => (read.cloned().map(released), None),
                 Claim::Yield => (None, None),
@@ -109,7 +112,7 @@ impl Holder<'_> {
                     self.tenure.deadline().map_or(sent + duration / 3, |end| end.min(sent + duration / 3));
                 let outcome =
                     timeout_at(deadline, self.write(read, &wanted)).await.unwrap_or(Err(Error::Timeout));
-                if outcome.is_ok() && matches!(claim, Claim::Hold(_)) {
+                if outcome.is_ok() && claim == Claim::Hold {
                     self.tenure.extend(sent + duration * 4 / 5);
                     renew_at = sent + duration / 3;
                     wake_at = Some(renew_at);
@@ -121,6 +124,7 @@ impl Holder<'_> {
             tokio::select! {
                 () = self.lease.changed() => {}
                 Ok(()) = self.claim.changed() => {}
+                Ok(()) = self.notes.changed() => {}
                 () = pacer.due(wake_at.into_iter().chain(self.tenure.deadline()).min()) => {}
             }
         }
@@ -141,13 +145,13 @@ impl Holder<'_> {
         }
     }
 
-    fn held(&self, read: Option<&Lease>, annotations: &BTreeMap<String, String>) -> Lease {
+    fn held(&self, read: Option<&Lease>, notes: Notes) -> Lease {
         let mut lease = read.cloned().unwrap_or_default();
         lease.metadata.name = Some(self.lease.key().name.clone());
         lease
             .labels_mut()
             .extend(self.labels.clone().into_iter().chain([(MANAGED_BY.into(), PLIMSOLL.into())]));
-        lease.annotations_mut().extend(annotations.clone());
+        lease.annotations_mut().extend(notes);
         let (spec, now) = (lease.spec.get_or_insert_default(), Some(MicroTime(Timestamp::now())));
         if spec.holder_identity.replace(self.identity.name.clone()).as_ref() != Some(&self.identity.name) {
             spec.acquire_time = now.clone();
@@ -159,8 +163,8 @@ impl Holder<'_> {
     }
 }
 
-fn has(lease: &Lease, annotations: &BTreeMap<String, String>) -> bool {
-    annotations.iter().all(|(key, value)| lease.annotations().get(key) == Some(value))
+fn has(lease: &Lease, notes: &Notes) -> bool {
+    notes.iter().all(|(key, value)| lease.annotations().get(key) == Some(value))
 }
 
 fn released(mut lease: Lease) -> Lease {

@@ -13,8 +13,9 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
 use super::assignment::assign;
+use super::doubts::UNCONFIRMED;
 use super::holder::{Sighting, holder_of};
-use super::{Claim, Holder, Identity, ROLE, SHARDS, Tenure};
+use super::{Claim, Doubts, Holder, Identity, Notes, ROLE, SHARDS, Tenure};
 use crate::k8s::{Index, Key, path};
 use crate::text::sha256;
 
@@ -24,6 +25,9 @@ const SCOPE: &str = "plimsoll.dev/scope";
 pub(super) const NAMESPACES: &str = "plimsoll.dev/namespaces";
 /// At the start, the Leases that unlock work go first.
 const IDLE_SHARD_DELAY: Duration = Duration::from_millis(250);
+
+/// A shard's doubts end one by one, and each change of its notes costs a write.
+const NOTES_INTERVAL: Duration = Duration::from_millis(500);
 
 static OWNED: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     prometheus::register_int_gauge_vec!(
@@ -58,6 +62,10 @@ impl Scope {
         )
     }
 
+    fn labels(&self, role: &str) -> BTreeMap<String, String> {
+        BTreeMap::from([(ROLE.into(), role.into()), (SCOPE.into(), self.id.clone())])
+    }
+
     fn key(&self, suffix: &str) -> Key {
         Key::new(&self.lease_namespace, format!("plimsoll-{}-{suffix}", self.id))
     }
@@ -67,6 +75,12 @@ pub(super) fn shard_suffix(shard: usize) -> String {
     format!("shard-{shard}")
 }
 
+/// What a shard's Lease and its clusters' tasks share.
+pub struct Shard {
+    pub tenure: Tenure,
+    pub doubts: Doubts,
+}
+
 pub struct Replica<'a> {
     pub identity: &'a Identity,
     pub scope: &'a Scope,
@@ -74,55 +88,80 @@ pub struct Replica<'a> {
     pub leases: &'a Rc<Index<Lease>>,
     /// Notified whenever `leases` changes.
     pub leases_changed: &'a Notify,
-    pub tenures: &'a [Tenure; SHARDS],
+    pub shards: &'a [Shard; SHARDS],
+    /// The clusters of a shard that have been judged before.
+    pub judged_in: &'a dyn Fn(usize) -> Vec<Key>,
+    pub grace: Duration,
 }
 
 impl Replica<'_> {
     /// Runs until `stop` completes, and then hands everything back.
     pub async fn run(&self, has_work: [bool; SHARDS], stop: impl Future<Output = ()>) {
-        let shards: [_; SHARDS] = std::array::from_fn(|_| watch::Sender::new(Claim::Yield));
-        let (membership, presence) = (watch::Sender::new(Claim::Hold(BTreeMap::new())), Tenure::vacant());
-        let member = self.scope.key(&format!("member-{}", &sha256(&self.identity.name)[..10]));
+        let claims: [_; SHARDS] = std::array::from_fn(|_| watch::Sender::new(Claim::Yield));
 
-        let holders = shards.iter().enumerate().map(async |(shard, claim)| {
+        let membership = watch::Sender::new(Claim::Hold);
+
+        let holders = (0..SHARDS).map(async |shard| {
             if !has_work[shard] {
                 sleep(IDLE_SHARD_DELAY).await;
             }
-            self.holder(&self.scope.key(&shard_suffix(shard)), "shard", claim, &self.tenures[shard])
-                .run()
-                .await;
+            self.hold_shard(shard, claims[shard].subscribe()).await;
         });
-        let belong = async {
-            self.holder(&member, "member", &membership, &presence).run().await;
-            _ = self.identity.client.delete(&path::object::<Lease>(&member), None).await;
-        };
         let steer = async {
-            tokio::select! { () = stop => {}, () = self.steer(&shards) => {} }
-            shards.iter().chain([&membership]).for_each(|claim| _ = claim.send_replace(Claim::Resign));
+            tokio::select! { () = stop => {}, () = self.steer(&claims) => {}}
+            claims.iter().chain([&membership]).for_each(|claim| _ = claim.send_replace(Claim::Resign));
         };
-        tokio::join!(biased; steer, join_all(holders), belong);
+        tokio::join!(biased; steer, join_all(holders), self.belong(membership.subscribe()));
     }
 
-    fn holder<'a>(
-        &'a self,
-        key: &Key,
-        role: &str,
-        claim: &watch::Sender<Claim>,
-        tenure: &'a Tenure,
-    ) -> Holder<'a> {
-        let labels = BTreeMap::from([(ROLE.into(), role.into()), (SCOPE.into(), self.scope.id.clone())]);
-        Holder {
+    async fn hold_shard(&self, number: usize, claim: watch::Receiver<Claim>) {
+        let (shard, notes) = (&self.shards[number], watch::Sender::default());
+        let holder = Holder {
             identity: self.identity,
-            lease: self.leases.track(key),
-            labels,
-            claim: claim.subscribe(),
-            tenure,
-        }
+            lease: self.leases.track(&self.scope.key(&shard_suffix(number))),
+            labels: self.scope.labels("shard"),
+            claim,
+            notes: notes.subscribe(),
+            before_term: &|earlier| {
+                shard.doubts.inherit(earlier, (self.judged_in)(number).into_iter(), self.grace);
+                notes.send_replace(self.notes_on(shard));
+            },
+            tenure: &shard.tenure,
+        };
+        let keep_notes = async {
+            loop {
+                shard.doubts.changed.notified().await;
+                sleep(NOTES_INTERVAL).await;
+                notes.send_replace(self.notes_on(shard));
+            }
+        };
+        tokio::select! { () = holder.run() => {}, () = keep_notes => {} }
+    }
+
+    async fn belong(&self, claim: watch::Receiver<Claim>) {
+        let member = self.scope.key(&format!("member-{}", &sha256(&self.identity.name)[..10]));
+        let holder = Holder {
+            identity: self.identity,
+            lease: self.leases.track(&member),
+            labels: self.scope.labels("member"),
+            claim,
+            notes: watch::Sender::default().subscribe(),
+            before_term: &|_| {},
+            tenure: &Tenure::vacant(),
+        };
+        holder.run().await;
+        _ = self.identity.client.delete(&path::object::<Lease>(&member), None).await;
+    }
+
+    fn notes_on(&self, shard: &Shard) -> Notes {
+        Notes::from([
+            (NAMESPACES.into(), self.scope.namespaces.clone()),
+            (UNCONFIRMED.into(), shard.doubts.annotation()),
+        ])
     }
 
     /// Keeps our claims equal to our share among the members that are alive.
-    async fn steer(&self, shards: &[watch::Sender<Claim>; SHARDS]) {
-        let hold = Claim::Hold(BTreeMap::from([(NAMESPACES.into(), self.scope.namespaces.clone())]));
+    async fn steer(&self, claims: &[watch::Sender<Claim>; SHARDS]) {
         let (mut sightings, mut last_members) = (BTreeMap::<String, Sighting>::new(), Vec::new());
         loop {
             let mut others = self.leases.all("");
@@ -147,9 +186,9 @@ impl Replica<'_> {
             if members != last_members {
                 tracing::info!(?members, "sharing the shards");
                 let owners = assign(&members.iter().map(String::as_str).collect::<Vec<_>>());
-                for (claim, owner) in shards.iter().zip(owners) {
+                for (claim, owner) in claims.iter().zip(owners) {
                     claim.send_replace(if owner == Some(&self.identity.name) {
-                        hold.clone()
+                        Claim::Hold
                     } else {
                         Claim::Yield
                     });
@@ -158,7 +197,7 @@ impl Replica<'_> {
             }
             OWNED
                 .with_label_values(&[&self.scope.id])
-                .set(self.tenures.iter().filter(|tenure| tenure.is_held()).count() as i64);
+                .set(self.shards.iter().filter(|shard| shard.tenure.is_held()).count() as i64);
 
             // Litter from a killed replica. One that was only cut off creates its Lease again.
             if let Some(lease) = dead {

@@ -4,7 +4,7 @@ use plimsoll_api::Version;
 use plimsoll_api::census::{EnforcementReport, KubeletCensus};
 use plimsoll_api::conditions::reasons;
 
-use crate::kubelet::Rule;
+use crate::kubelet::{Minor, Rule};
 use crate::mode::Enforcement;
 
 #[derive(Debug, PartialEq)]
@@ -28,7 +28,7 @@ pub fn decide(
     let api_server = census.oldest_api_server.or(census.api_server);
     let last_armed = last_armed
         .map(|armed| armed.min(floor))
-        .filter(|armed| api_server.is_none_or(|server| *armed <= server));
+        .filter(|armed| api_server.is_none_or(|server| Minor::of(*armed) <= Minor::of(server)));
     let (reason, obstacle) = match (api_server, Rule::Minimum(floor).ask(census).reason) {
         _ if last_armed == Some(floor) => return Arming { armed: Some(floor), held_back: None },
         (None, _) => (reasons::WAITING_FOR_CENSUS, "The API server's version is not known yet.".to_owned()),
@@ -78,6 +78,15 @@ mod tests {
         assert_eq!(arm(35, &["v1.35.0"], None), (None, Some("AboveAPIServer")));
         assert_eq!(arm(35, &["v1.35.0"], Some((35, "Deny"))), (None, Some("AboveAPIServer")));
         assert_eq!(arm(32, &["v1.31.0"], Some((32, "Warn"))), (None, Some("WaitingForNodes")));
+    }
+
+    #[test]
+    fn an_armed_floor_survives_an_api_server_that_emulates_its_minor() {
+        let (floor, mut census, mut last) =
+            (Version::new(1, 33, 2), KubeletCensus::default(), EnforcementReport::default());
+        census.api_server = Some(Version::new(1, 33, 0));
+        (last.armed, last.action) = (Some(floor), "Deny".into());
+        assert_eq!(decide(floor, Enforcement::Deny, &census, Some(&last)).armed, Some(floor));
     }
 
     #[test]
