@@ -121,7 +121,7 @@ fn ordered_upgrade(crds: &[&str]) {
     let mut states: Vec<String> = history.map(|event| shown(&event["object"])).collect();
     states.dedup();
     assert_eq!(states, ["", "ready=v1", "", "ready=v2"]);
-    bed.assert_restart_is_quiet(manager, "KernelModules");
+    bed.assert_restart_is_quiet(manager, "kernel-modules");
 }
 
 #[test]
@@ -179,6 +179,36 @@ fn labels_follow_cordons_taints_and_reboots_and_deletion_never_deadlocks() {
     assert!(
         ["a", "dead"].iter().all(|node| shown(&bed.node(node)).is_empty() && workers(&bed, node).is_empty())
     );
+}
+
+#[test]
+fn a_cancelled_unloader_that_may_have_run_is_followed_by_a_load() {
+    let bed = FeatureBed::new("KernelModules", &[]);
+    let _manager = bed.start(&[]);
+    bed.add_node("a");
+    add_module(&bed, container(None));
+    loaded_on(&bed, "a", "any-6.1.0");
+    let select =
+        |value: Value| bed.in_guest().patch(MODULE, &json!({"spec": {"selector": {"gpu": value}}})).unwrap();
+
+    select(json!("yes"));
+    worker(&bed, "a", "unload", "any-6.1.0");
+    select(Value::Null);
+    becomes(|| (shown(&bed.node("a")), workers(&bed, "a").len()), ("ready".to_owned(), 0));
+
+    select(json!("yes"));
+    let name = text(&worker(&bed, "a", "unload", "any-6.1.0")["metadata"]["name"]);
+    let started = json!({"status": {"startTime": "2026-01-01T00:00:00Z"}});
+    bed.in_guest().patch(&format!("/api/v1/namespaces/drivers/pods/{name}/status"), &started).unwrap();
+    select(Value::Null);
+    worker(&bed, "a", "load", "any-6.1.0");
+    assert_eq!(shown(&bed.node("a")), "");
+
+    // Beside KMM, nothing would keep the summary that OS rollouts wait on.
+    let summary = || bed.node("a")["metadata"]["annotations"]["plimsoll.dev/modules"].is_string();
+    assert!(summary());
+    bed.create(&deployment("kmm-operator-controller"));
+    becomes(summary, false);
 }
 
 #[test]

@@ -24,11 +24,7 @@ fn a_dry_run_finds_modules_in_order_and_passes_text_as_text() {
             .write("config", json!({"kernelVersion": version, "modprobe": modprobe}).to_string())
             .unwrap();
         let mut command = plimsoll();
-        command
-            .args(["worker", "kmod", "load", "--dry-run", "--image-root"])
-            .arg(&root)
-            .arg("--modprobe-dir")
-            .arg(scratch.path());
+        command.args(["worker", "kmod", "load", "--dry-run", "--image-root"]).arg(&root);
         run(command.arg(config))
     };
     let plan = load(json!({"dirName": "/", "moduleName": "dummy", "parameters": ["numdummies=2", "x=$(id);"], "modulesLoadingOrder": ["dummy", "veth"]})).stdout();
@@ -53,7 +49,7 @@ ours=$(echo /tmp/opt/lib/modules/*/dummy.ko); /bin/busybox mv $ours /ours; /bin/
 "#;
 
 const PACK: &str = r#"
-mkdir -p bin proc sys etc/modprobe.d lib/firmware "lib/modules/$2" "tmp/opt/lib/modules/$2"
+mkdir -p bin proc sys lib/firmware "lib/modules/$2" "tmp/opt/lib/modules/$2"
 for program in "$3" "$(command -v modprobe)"; do
   ldd "$program" | grep -oE '/[^ ]+' | xargs cp --parents --dereference --target-directory .
 done

@@ -65,22 +65,22 @@ fn the_bootc_command_asks_the_host_for_the_right_things() {
     std::fs::set_permissions(fake, PermissionsExt::from_mode(0o755)).unwrap();
     std::os::unix::fs::symlink(etcd().programs().path("jq").unwrap(), scratch.path().join("jq")).unwrap();
     std::os::unix::fs::symlink("/bin/cat", scratch.path().join("cat")).unwrap();
-    let call = |verb: &str, queued: bool| {
+    let call = |verb: &str, status: Value| {
         let request = json!({"image_type": "docker", "container_image": "example.com/os:2; reboot", "check_sum": "abc"});
         let mut command = Command::new(repository("deploy/guest/bootc-host"));
-        command
-            .arg(verb)
-            .env("PATH", scratch.path())
-            .env("STATUS", json!({"status": {"rollbackQueued": queued}}).to_string());
+        command.arg(verb).env("PATH", scratch.path()).env("STATUS", status.to_string());
         run(command
             .stdin(std::fs::File::open(scratch.write("request", request.to_string()).unwrap()).unwrap()))
     };
-    assert_eq!(call("prepare", false).stdout(), "");
+    let (image, queued) =
+        ("example.com/os:2; reboot@sha256:abc", json!({"status": {"rollbackQueued": true}}));
+    assert_eq!(call("prepare", json!({})).stdout(), "");
+    assert_eq!(call("upgrade", json!({})).stdout(), format!("bootc switch -- {image}\nsystemctl reboot\n"));
     assert_eq!(
-        call("upgrade", false).stdout(),
-        "bootc switch -- example.com/os:2; reboot@sha256:abc\nsystemctl reboot\n"
+        call("upgrade", json!({"spec": {"image": {"image": image}}})).stdout(),
+        "bootc upgrade\nsystemctl reboot\n"
     );
-    assert_eq!(call("rollback", false).stdout(), "bootc rollback\nsystemctl reboot\n");
-    assert_eq!(call("rollback", true).stdout(), "systemctl reboot\n");
-    assert_contains(call("configure", false).exits(1), "no configuration models");
+    assert_eq!(call("rollback", json!({})).stdout(), "bootc rollback\nsystemctl reboot\n");
+    assert_eq!(call("rollback", queued).stdout(), "systemctl reboot\n");
+    assert_contains(call("configure", json!({})).exits(1), "no configuration models");
 }

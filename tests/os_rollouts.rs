@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::process::Command;
 
 use plimsoll_testbed::Process;
 
@@ -12,6 +13,7 @@ use crate::harness::*;
 pub const ROLLOUT: &str = "NodeRolloutSucceeding";
 const UPGRADING: &str = "upgrade.openeuler.org/upgrading";
 const OS: &str = "/apis/upgrade.openeuler.org/v1alpha1/namespaces/default/os/os";
+const PODS: &str = "/api/v1/namespaces/default/pods";
 const UPSTREAM_CRDS: [&str; 2] =
     ["kubeos/upgrade.openeuler.org_os.yaml", "kubeos/upgrade.openeuler.org_osinstances.yaml"];
 
@@ -118,7 +120,8 @@ fn ten_nodes_roll_forward_through_every_kill(crds: &[&str]) {
         (0..10).map(|n| Host::new(&bed, &format!("n{n}"), if n % 2 == 0 { killer } else { "" })).collect();
     hosts.iter().for_each(|host| add_pod(&bed, &host.name, &host.name, Some("ReplicaSet")));
     add_pod(&bed, "n0", "daemon", Some("DaemonSet"));
-    add_budget(&bed, 8);
+    // One to spare: an eviction that is cut off by a kill counts against the budget for two minutes.
+    let budget = add_budget(&bed, 7);
     bed.cluster.expect(SATISFIED, "False/KubeletTooOld");
     let from = text(&bed.object("/api/v1/nodes")["metadata"]["resourceVersion"]);
     bed.create(&os(json!({})));
@@ -126,6 +129,15 @@ fn ten_nodes_roll_forward_through_every_kill(crds: &[&str]) {
     let (mut rebooted, mut killed_at) = (BTreeSet::new(), BTreeSet::new());
     for done in 1..=10 {
         eventually("the next node", || {
+            // It can also leave its pod terminating, for a kubelet to remove.
+            for pod in bed
+                .in_guest()
+                .list(PODS)?
+                .iter()
+                .filter(|pod| pod["metadata"]["deletionTimestamp"].is_string())
+            {
+                bed.in_guest().delete(&format!("{PODS}/{}", text(&pod["metadata"]["name"])))?;
+            }
             for (n, host) in hosts.iter_mut().enumerate() {
                 let log = host.agent.log();
                 let step = [
@@ -158,13 +170,10 @@ fn ten_nodes_roll_forward_through_every_kill(crds: &[&str]) {
                 }
             }
             let nodes = bed.in_guest().list("/api/v1/nodes")?;
-            ensure!(
-                nodes
-                    .iter()
-                    .filter(|node| node["status"]["nodeInfo"]["osImage"] == "OS 2" && !is_taken(node))
-                    .count()
-                    >= done
-            );
+            let is_done = |node: &Value| node["status"]["nodeInfo"]["osImage"] == "OS 2" && !is_taken(node);
+            let unfinished = nodes.iter().zip(&hosts).filter(|(node, _)| !is_done(node));
+            let unfinished = Vec::from_iter(unfinished.map(|(_, host)| (host.verbs(), host.agent.log())));
+            ensure!(unfinished.len() <= 10 - done, "{unfinished:?} {}", bed.object(&budget)["status"]);
             Ok(())
         });
         manager.process.signal(Signal::KILL).unwrap();
@@ -280,6 +289,94 @@ fn a_node_that_never_comes_back_fails_without_its_agent() {
 }
 
 #[test]
+fn a_call_to_reboot_ends_with_the_wait_for_it() {
+    let bed = FeatureBed::new("OSRollout", &[]);
+    let slow = r#"[ "$1" != upgrade ] || { sleep 600 & echo $! >"$0.pid"; wait; }"#;
+    let (_manager, host) = (bed.start(&[]), Host::new(&bed, "n", slow));
+    bed.create(&os(json!({})));
+    let pid: u32 = eventually("the call", || {
+        Ok(std::fs::read_to_string(host.script.with_extension("pid"))?.trim().parse()?)
+    });
+    // Where nothing reaps orphans, it stays as a zombie.
+    let is_running = || {
+        run(Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]))
+            .out
+            .trim()
+            .starts_with(|state| state != 'Z')
+    };
+    assert!(is_running());
+    bed.in_guest()
+        .patch(
+            &instance_path("n"),
+            &json!({"metadata": {"annotations": {"plimsoll.dev/failure": "too slow"}}}),
+        )
+        .unwrap();
+    becomes(is_running, false);
+}
+
+#[test]
+fn a_restarted_agent_neither_reboots_twice_nor_lets_go_of_a_node_that_is_going_down() {
+    let bed = FeatureBed::new("OSRollout", &[]);
+    let (_manager, mut host) = (bed.start(&[]), Host::new(&bed, "n", ""));
+    bed.create(&os(json!({})));
+    becomes(|| host.verbs(), ["configure", "prepare", "upgrade"]);
+    let mut restart_after = |change: &dyn Fn()| {
+        host.agent.signal(Signal::KILL).unwrap();
+        change();
+        let looks = || {
+            let requests = bed.guest.requests_by("system:serviceaccount:kube-system:plimsoll-agent").unwrap();
+            requests.iter().filter(|request| *request == "get /api/v1/nodes/n").count()
+        };
+        let enough = looks() + 5;
+        host.agent = Host::start(&bed, "n", &host.script);
+        let nudge = || bed.patch_node("n", json!({"metadata": {"labels": {"nudge": unique("n")}}}));
+        becomes(
+            || {
+                nudge();
+                looks() >= enough
+            },
+            true,
+        );
+        assert_eq!(host.verbs(), ["configure", "prepare", "upgrade"]);
+        assert_eq!(bed.node("n")["spec"]["unschedulable"], true);
+    };
+    let this_boot =
+        bed.object(&instance_path("n"))["metadata"]["annotations"]["plimsoll.dev/activated-in"].take();
+    let called_in = |boot: &Value| {
+        bed.in_guest()
+            .patch(
+                &instance_path("n"),
+                &json!({"metadata": {"annotations": {"plimsoll.dev/activated-in": boot}}}),
+            )
+            .unwrap();
+    };
+    // The host has rebooted, and its kubelet has not said so yet.
+    restart_after(&|| called_in(&json!("an earlier boot")));
+    restart_after(&|| {
+        called_in(&this_boot);
+        bed.in_guest().delete(OS).unwrap();
+    });
+}
+
+#[test]
+fn a_drain_chases_neither_module_workers_nor_pods_that_ignore_cordons() {
+    let bed = FeatureBed::new("OSRollout", &[]);
+    let (_manager, host) = (bed.start(&[]), Host::new(&bed, "n", ""));
+    add_pod(&bed, "n", "worker", Some("NodeModulesConfig"));
+    add_pod(&bed, "n", "app", Some("ReplicaSet"));
+    let budget = add_budget(&bed, 1);
+    bed.create(&os(json!({})));
+    let requests = || bed.guest.requests_by("system:serviceaccount:kube-system:plimsoll-agent").unwrap();
+    becomes(|| requests().iter().any(|request| request.contains("/eviction")), true);
+    let spec = json!({"nodeName": "n", "tolerations": [{"operator": "Exists"}], "containers": [{"name": "c", "image": "i"}]});
+    bed.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "default", "name": "back"}, "spec": spec}));
+    bed.in_guest().delete(&budget).unwrap();
+    becomes(|| host.verbs(), ["configure", "prepare", "upgrade"]);
+    let left = bed.in_guest().list(PODS).unwrap();
+    assert_eq!(Vec::from_iter(left.iter().map(|pod| text(&pod["metadata"]["name"]))), ["back", "worker"]);
+}
+
+#[test]
 fn deleting_the_os_releases_its_nodes_and_lifts_only_our_cordon() {
     let bed = FeatureBed::new("OSRollout", &[]);
     let _manager = bed.start(&[]);
@@ -315,6 +412,9 @@ fn a_serial_config_keeps_to_its_selector_and_window_and_a_rollback_stages_nothin
     bed.cluster.expect_saying(ROLLOUT, "False/InvalidRollout", "timewindow");
     bed.in_guest().patch(OS, &json!({"spec": {"timewindow": window("2999-01-01 00:00:00")}})).unwrap();
     bed.cluster.expect_saying(ROLLOUT, "True/Progressing", "0 of 3 nodes done, 0 in progress");
+    let past = json!({"starttime": "2001-01-01 00:00:00", "endtime": "2001-01-02 00:00:00"});
+    bed.in_guest().patch(OS, &json!({"spec": {"timewindow": past}})).unwrap();
+    bed.cluster.expect_saying(ROLLOUT, "False/InvalidRollout", "has ended, with 3 nodes still to do");
     bed.in_guest().patch(OS, &json!({"spec": {"timewindow": null}})).unwrap();
     bed.cluster.expect(ROLLOUT, "True/AsExpected");
     assert_eq!(hosts.each_ref().map(|host| host.verbs().len()), [1, 1, 1, 0]);
@@ -341,9 +441,7 @@ fn nothing_happens_without_the_opt_in_or_beside_the_upstream_operator() {
             && condition(&bed.cluster.get(), ROLLOUT).is_null()
     );
 
-    let labels = json!({"app": "upstream"});
-    let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "i"}]}}});
-    let operator = bed.create(&json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": "default", "name": "upgrade-operator"}, "spec": spec}));
+    let operator = bed.create(&deployment("upgrade-operator"));
     bed.cluster.annotate("guest-features", "OSRollout");
     bed.cluster.expect_saying(ROLLOUT, "Unknown/UpstreamOperatorPresent", "default/upgrade-operator");
     bed.in_guest().delete(&objects::path(&operator)).unwrap();

@@ -74,7 +74,7 @@ fn volumes_bind_heal_and_stay_apart(crds: &[&str]) {
     );
     assert_eq!(bound(&bed, "a-b", "c")["metadata"]["uid"], first["metadata"]["uid"]);
     becomes(|| manager.metric(&["plimsoll_shared_volumes", "Ready"]), Some(1.0));
-    bed.assert_restart_is_quiet(manager, "SharedVolumes").stop();
+    bed.assert_restart_is_quiet(manager, "shared-volumes").stop();
 
     let _gate_off = bed.manager(&[]);
     becomes(

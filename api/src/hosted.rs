@@ -13,10 +13,10 @@ use crate::resource::{is_default, resource};
 /// The API group of both kinds.
 pub const GROUP: &str = "hypershift.openshift.io";
 /// The API version of both kinds.
-pub const VERSION: &str = "v1beta1";
+pub const API_VERSION: &str = "v1beta1";
 
 /// A guest cluster, as its owner sees it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 #[allow(missing_docs)]
 pub struct HostedCluster {
@@ -24,7 +24,14 @@ pub struct HostedCluster {
     pub spec: HostedClusterSpec,
     pub status: HostedClusterStatus,
 }
-resource!(HostedCluster, NamespaceResourceScope, GROUP, VERSION, "HostedCluster", "hostedclusters");
+resource!(
+    HostedCluster { spec, status },
+    NamespaceResourceScope,
+    GROUP,
+    API_VERSION,
+    "HostedCluster",
+    "hostedclusters"
+);
 
 /// What the cluster's owner wants.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -81,7 +88,7 @@ pub struct HostedClusterStatus {
 }
 
 /// A guest cluster's control plane: where settings and observations meet.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 #[allow(missing_docs)]
 pub struct HostedControlPlane {
@@ -90,10 +97,10 @@ pub struct HostedControlPlane {
     pub status: HostedControlPlaneStatus,
 }
 resource!(
-    HostedControlPlane,
+    HostedControlPlane { spec, status },
     NamespaceResourceScope,
     GROUP,
-    VERSION,
+    API_VERSION,
     "HostedControlPlane",
     "hostedcontrolplanes"
 );

@@ -64,12 +64,14 @@ pub mod labels {
 }
 
 /// Node annotation: a [`NodeModules`], as JSON.
+#[doc(hidden)]
 pub const NODE_MODULES: &str = "plimsoll.dev/modules";
 
 /// The Modules that select a node, each as `namespace/name`. OS rollouts wait on it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct NodeModules {
     /// The boot that the rest is true of.
     pub boot_id: String,
@@ -80,14 +82,14 @@ pub struct NodeModules {
 }
 
 /// A kernel module, and the nodes that are to have it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Module {
     pub metadata: ObjectMeta,
     pub spec: ModuleSpec,
     pub status: ModuleStatus,
 }
-resource!(Module, NamespaceResourceScope, GROUP, "v1beta1", "Module", "modules");
+resource!(Module { spec, status }, NamespaceResourceScope, GROUP, "v1beta1", "Module", "modules");
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -101,6 +103,9 @@ pub struct ModuleSpec {
     pub device_plugin: Value,
     /// Not supported: the Module is refused.
     pub dra: Value,
+    /// Ignored: it concerns builds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub image_rebuild_trigger_generation: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -153,6 +158,7 @@ pub struct ImageChoice {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct RegistryTls {
     pub insecure: bool,
     #[serde(rename = "insecureSkipTLSVerify")]
@@ -182,6 +188,7 @@ pub struct Modprobe {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct ModprobeArgs {
     #[serde(skip_serializing_if = "is_default")]
     pub load: Vec<String>,
@@ -191,6 +198,7 @@ pub struct ModprobeArgs {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct Toleration {
     #[serde(skip_serializing_if = "is_default")]
     pub key: String,
@@ -224,7 +232,7 @@ pub struct ModuleCounts {
 }
 
 /// One node's modules. It is named after the node.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct NodeModulesConfig {
     pub metadata: ObjectMeta,
@@ -234,7 +242,7 @@ pub struct NodeModulesConfig {
     pub status: ModuleEntries,
 }
 resource!(
-    NodeModulesConfig,
+    NodeModulesConfig { spec, status },
     ClusterResourceScope,
     GROUP,
     "v1beta1",
@@ -244,6 +252,7 @@ resource!(
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct ModuleEntries {
     pub modules: Vec<ModuleEntry>,
 }

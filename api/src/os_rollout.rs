@@ -30,16 +30,22 @@ pub const CORDONED: &str = "plimsoll.dev/cordoned-for-rollout";
 /// OSInstance annotation: why the node failed. Removing it clears the failure.
 pub const FAILURE: &str = "plimsoll.dev/failure";
 /// OSInstance annotation: when the node was last assigned.
+#[doc(hidden)]
 pub const ASSIGNED_AT: &str = "plimsoll.dev/assigned-at";
 /// OSInstance annotation: when the node was last released.
+#[doc(hidden)]
 pub const RELEASED_AT: &str = "plimsoll.dev/released-at";
 /// OSInstance annotation: the request that has been staged, and the boot ID.
+#[doc(hidden)]
 pub const STAGED: &str = "plimsoll.dev/staged";
 /// OSInstance annotation: the time of the call to reboot, the request, and the Node's boot ID.
+#[doc(hidden)]
 pub const ACTIVATED: &str = "plimsoll.dev/activated";
 /// OSInstance annotation: the boot ID that the agent itself read, when it made that call.
+#[doc(hidden)]
 pub const ACTIVATED_IN: &str = "plimsoll.dev/activated-in";
 /// OSInstance annotation: the kernel modules that must be loaded again before the node's slot is free.
+#[doc(hidden)]
 pub const AWAITED_MODULES: &str = "plimsoll.dev/awaited-modules";
 
 /// The values of [`OsSpec::opstype`] and [`OsInstanceSpec::nodestatus`].
@@ -49,13 +55,13 @@ pub const UPGRADE: &str = "upgrade";
 pub const ROLLBACK: &str = "rollback";
 
 /// A rollout.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Os {
     pub metadata: ObjectMeta,
     pub spec: OsSpec,
 }
-resource!(Os, NamespaceResourceScope, GROUP, "v1alpha1", "OS", "os");
+resource!(Os { spec }, NamespaceResourceScope, GROUP, "v1alpha1", "OS", "os");
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -91,6 +97,7 @@ pub struct OsSpec {
 impl OsSpec {
     /// `sysconfigs` as an assigned node gets them. Across a reboot the two boot entries change
     /// places, so they are swapped to keep the meaning that they had when they were written.
+    #[doc(hidden)]
     pub fn sysconfigs_for_node(&self) -> ConfigSet {
         let mut set = self.sysconfigs.clone();
         for config in set.configs.iter_mut().filter(|_| self.opstype != CONFIG) {
@@ -107,6 +114,7 @@ impl OsSpec {
 /// Both HH:MM:SS, or both YYYY-MM-DD HH:MM:SS, in UTC.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct TimeWindow {
     pub starttime: String,
     pub endtime: String,
@@ -115,6 +123,7 @@ pub struct TimeWindow {
 /// Only its version is ever compared.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct ConfigSet {
     pub version: String,
     pub configs: Vec<Config>,
@@ -122,6 +131,7 @@ pub struct ConfigSet {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Config {
     pub model: String,
     pub configpath: String,
@@ -130,6 +140,7 @@ pub struct Config {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct ConfigEntry {
     pub key: String,
     #[serde(skip_serializing_if = "is_default")]
@@ -138,14 +149,21 @@ pub struct ConfigEntry {
 }
 
 /// One node's part in rollouts. It is named after the node.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct OsInstance {
     pub metadata: ObjectMeta,
     pub spec: OsInstanceSpec,
     pub status: OsInstanceStatus,
 }
-resource!(OsInstance, NamespaceResourceScope, GROUP, "v1alpha1", "OSInstance", "osinstances");
+resource!(
+    OsInstance { spec, status },
+    NamespaceResourceScope,
+    GROUP,
+    "v1alpha1",
+    "OSInstance",
+    "osinstances"
+);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -182,11 +200,13 @@ impl OsInstance {
     }
 
     /// One of the annotations above.
+    #[doc(hidden)]
     pub fn mark(&self, key: &str) -> Option<&str> {
         self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
     }
 
     /// When the host was told to reboot, for which request, and in which boot.
+    #[doc(hidden)]
     pub fn activation(&self) -> Option<(chrono::DateTime<chrono::Utc>, &str, &str)> {
         let (time, attempt) = self.mark(ACTIVATED)?.split_once(' ')?;
         let (request, boot) = attempt.split_once(' ')?;
@@ -194,6 +214,7 @@ impl OsInstance {
     }
 
     /// A copy with an annotation set, or with `None` removed.
+    #[doc(hidden)]
     pub fn marked(&self, key: &str, value: Option<&str>) -> Self {
         let mut copy = self.clone();
         let annotations = copy.metadata.annotations.get_or_insert_default();
@@ -205,6 +226,7 @@ impl OsInstance {
     }
 
     /// A copy that is idle, with no failure and no progress.
+    #[doc(hidden)]
     pub fn released(&self, now: chrono::DateTime<chrono::Utc>) -> Self {
         let stamped = self.marked(RELEASED_AT, Some(&now.to_rfc3339()));
         let mut copy = [FAILURE, STAGED, ACTIVATED, ACTIVATED_IN]

@@ -1,8 +1,20 @@
 //! What every resource type here has in common.
 
-/// Implements [`kube::Resource`] for a struct with a `metadata` field.
+/// Implements [`kube::Resource`] for a struct with `metadata` and the named fields, and serialises
+/// it with its `apiVersion` and `kind`.
 macro_rules! resource {
-    ($type:ty, $scope:ident, $group:expr, $version:expr, $kind:literal, $plural:literal) => {
+    ($type:ident { $($field:ident),+ }, $scope:ident, $group:expr, $version:expr, $kind:literal, $plural:literal) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                use serde::ser::SerializeMap;
+                let mut object = serializer.serialize_map(None)?;
+                object.serialize_entry("apiVersion", &<Self as kube::Resource>::api_version(&()))?;
+                object.serialize_entry("kind", $kind)?;
+                object.serialize_entry("metadata", &self.metadata)?;
+                $(object.serialize_entry(stringify!($field), &self.$field)?;)+
+                object.end()
+            }
+        }
         impl kube::Resource for $type {
             type DynamicType = ();
             type Scope = kube::core::$scope;

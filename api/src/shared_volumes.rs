@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::resource::{is_default, resource};
 
 /// An existing EFS access point, to be offered as a claim.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct SharedVolume {
     pub metadata: ObjectMeta,
@@ -16,7 +16,7 @@ pub struct SharedVolume {
     pub status: SharedVolumeStatus,
 }
 resource!(
-    SharedVolume,
+    SharedVolume { spec, status },
     NamespaceResourceScope,
     "aws-efs.managed.openshift.io",
     "v1alpha1",

@@ -25,6 +25,10 @@ defaultEnforcement: Deny
 externalHcco: false
 logFormat: json
 extraArgs: []
+# For the manager's container, such as a private registry's CA and SSL_CERT_FILE to name it.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
 
 # For the ReleasePayload gate: where payloads may come from, as HOST or HOST/PATH.
 payload:
@@ -32,7 +36,7 @@ payload:
   plainHttpRegistries: []
 
 # For the KernelModules gate: your copy of the Dockerfile's node image.
-workerImage: ""
+moduleWorkerImage: ""
 
 crds:
   # A live install or upgrade adds standalone mode's CRDs where neither exists. It never changes them.

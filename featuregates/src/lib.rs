@@ -171,6 +171,7 @@ impl fmt::Display for FeatureGates {
 }
 
 /// Reads a boolean as Go's `strconv.ParseBool` does.
+#[doc(hidden)]
 pub fn parse_go_bool(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),

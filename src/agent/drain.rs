@@ -1,5 +1,6 @@
 //! Empties a node through the Eviction API, which honours disruption budgets.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -23,11 +24,16 @@ pub async fn drain(
 ) -> Result<bool, String> {
     let pods = path::with(&path::collection::<Pod>(""), "fieldSelector", &format!("spec.nodeName={node}"));
     let (deadline, mut backoff) = (Instant::now() + timeout, Backoff::up_to(Duration::from_secs(5)));
+    let mut found_at_first: Option<BTreeSet<Option<String>>> = None;
     while is_wanted().await {
         let blocker = match Watcher::list_once(client, pods.clone(), Objects::<Pod>::default()).await {
             Err(error) => format!("its pods cannot be listed: {error}"),
             Ok(mut pods) => {
                 pods.retain(must_leave);
+                let first_found =
+                    found_at_first.get_or_insert_with(|| pods.iter().map(|pod| pod.uid()).collect());
+                // An evicted pod that ignores cordons may come straight back, and would be chased for ever.
+                pods.retain(|pod| first_found.contains(&pod.uid()) || !ignores_cordons(pod));
                 if let Some((pod, loss)) =
                     pods.iter().filter(|_| !force).find_map(|pod| Some((pod, what_is_lost(pod)?)))
                 {
@@ -64,8 +70,19 @@ fn must_leave(pod: &Observed<Pod>) -> bool {
         Some("Succeeded" | "Failed")
     );
     !has_finished
-        && controller(pod) != Some("DaemonSet")
+        // Both belong to this very node, and would only be made again.
+        && !matches!(controller(pod), Some("DaemonSet" | "NodeModulesConfig"))
         && !pod.annotations().contains_key("kubernetes.io/config.mirror")
+}
+
+fn ignores_cordons(pod: &Pod) -> bool {
+    let admits =
+        |field: &Option<String>, value| field.as_deref().is_none_or(|set| set.is_empty() || set == value);
+    let mut tolerations = pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten());
+    tolerations.any(|toleration| {
+        admits(&toleration.key, "node.kubernetes.io/unschedulable")
+            && admits(&toleration.effect, "NoSchedule")
+    })
 }
 
 fn what_is_lost(pod: &Pod) -> Option<&'static str> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
 use plimsoll_api::os_rollout::{ConfigEntry, ConfigSet, OsSpec};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Map, Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, timeout_at};
@@ -127,6 +128,17 @@ impl Host for OsAgentSocket {
 /// A program that takes the verb as its argument, and the request on standard input. No shell is involved.
 pub struct HostCommand(pub PathBuf);
 
+/// A call that is given up takes along what the program has started, such as a pull that would queue an image.
+struct KillOnDrop(Option<Pid>);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        if let Some(group) = self.0 {
+            _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
 impl Host for HostCommand {
     fn ask<'a>(&'a self, verb: Verb, request: &'a Value) -> LocalBoxFuture<'a, Result<(), Fault>> {
         Box::pin(async move {
@@ -136,9 +148,10 @@ impl Host for HostCommand {
                 .arg(verb.name())
                 .stdin(Stdio::piped())
                 .stderr(Stdio::piped())
-                .kill_on_drop(true)
+                .process_group(0)
                 .spawn()
                 .map_err(failed)?;
+            let mut group = KillOnDrop(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
             let (input, errors) = (child.stdin.take(), child.stderr.take());
             let feed = async {
                 let Some(mut input) = input else { return Ok(()) };
@@ -166,6 +179,7 @@ impl Host for HostCommand {
                 status = exit => status.map_err(failed)?,
                 never = async { last_words.as_mut().await; std::future::pending().await } => return never,
             };
+            group.0 = None;
             _ = tokio::time::timeout(Duration::from_secs(1), last_words.as_mut()).await;
             let last_words = last_words.take_output().and_then(std::io::Result::ok).unwrap_or_default();
             let was_cut_off_by_reboot = verb.reboots() && status.code().is_none();

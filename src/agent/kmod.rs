@@ -24,9 +24,7 @@ pub struct Worker {
     /// The kernel's setting that is pointed at it
     #[arg(long, default_value = "/sys/module/firmware_class/parameters/path", value_name = "FILE")]
     firmware_class_path: PathBuf,
-    /// Where the loading order is written, and modprobe reads it
-    #[arg(long, default_value = "/etc/modprobe.d", value_name = "DIR")]
-    modprobe_dir: PathBuf,
+
     /// Have modprobe only print its plan, for the configuration's kernel
     #[arg(long)]
     dry_run: bool,
@@ -47,15 +45,6 @@ impl Worker {
                 fs::write(&self.firmware_class_path, self.firmware_dir.as_os_str().as_encoded_bytes())
                     .context("cannot set the firmware path")?;
             }
-        }
-        if !modprobe.modules_loading_order.is_empty() {
-            let softdeps: String = modprobe
-                .modules_loading_order
-                .windows(2)
-                .map(|pair| format!("softdep {} pre: {}\n", pair[0], pair[1]))
-                .collect();
-            fs::write(self.modprobe_dir.join("softdep.conf"), softdeps)
-                .context("cannot write the loading order")?;
         }
         if !modprobe.raw_args.load.is_empty() {
             return self.run(config, "", None, &modprobe.raw_args.load);
@@ -163,7 +152,7 @@ impl Worker {
         Ok(())
     }
 
-    /// With no `root`, the arguments are the user's own, and nothing but a dry run's is added.
+    /// With no `root`, the arguments are the user's own, and only the settings and a dry run's are added.
     fn run(
         &self,
         config: &ModuleConfig,
@@ -175,8 +164,10 @@ impl Worker {
         if self.dry_run {
             command.args(["-n", "-S", &config.kernel_version]);
         }
+        let settings = loading_order(config).context("cannot write the loading order")?;
+        command.arg("-C").arg(settings.path());
         if let Some(root) = root {
-            command.arg("-C").arg(&self.modprobe_dir).arg(flags).arg(root);
+            command.arg(flags).arg(root);
         }
         let status = command
             .args(arguments)
@@ -185,6 +176,14 @@ impl Worker {
         ensure!(status.success(), "{command:?} failed: {status}");
         Ok(())
     }
+}
+
+/// modprobe's settings, in a folder of their own, so that none of the machine's is read or replaced.
+fn loading_order(config: &ModuleConfig) -> std::io::Result<tempfile::TempDir> {
+    let pairs = config.modprobe.modules_loading_order.windows(2);
+    let softdeps: String = pairs.map(|pair| format!("softdep {} pre: {}\n", pair[0], pair[1])).collect();
+    let folder = tempfile::tempdir()?;
+    fs::write(folder.path().join("softdep.conf"), softdeps).map(|()| folder)
 }
 
 /// The module that a line of `modules.dep` is about, as the kernel spells it.

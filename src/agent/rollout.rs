@@ -80,7 +80,7 @@ impl Agent {
                     } else {
                         None
                     };
-                    (self.take(look, &mut activated).await, review_at)
+                    (self.take(look, &mut activated, changed).await, review_at)
                 }
                 other => (other.map(|_| false), None),
             };
@@ -131,7 +131,12 @@ impl Agent {
     }
 
     /// `activated` is the mark for which this process has already called the host.
-    async fn take(&self, look: Look, activated: &mut Option<String>) -> Result<bool, Error> {
+    async fn take(
+        &self,
+        look: Look,
+        activated: &mut Option<String>,
+        changed: &Notify,
+    ) -> Result<bool, Error> {
         let Look { node, instance, os, step } = &look;
         let mut wanted = instance.clone();
         if !matches!(step, Step::Rest | Step::AwaitReboot(_)) {
@@ -165,27 +170,38 @@ impl Agent {
             Step::DrainAndActivate => return self.drain(&look).await,
             // The host has rebooted already, and a second call would take it back to the old slot.
             Step::AwaitReboot(_) if instance.mark(ACTIVATED_IN) != Some(&self.boot_id) => Ok(()),
+            // An earlier process may have made the call, so the node waits out its deadline all the same.
+            Step::AwaitReboot(_) if !step::is_still_asked_to_reboot(node, instance, os) => Ok(()),
             // A restart may have come between the mark and the call, so each process calls once.
             Step::AwaitReboot(_) if activated.as_deref() == instance.mark(ACTIVATED) => Ok(()),
-            Step::AwaitReboot(_) => {
+            Step::AwaitReboot(left) => {
                 *activated = instance.mark(ACTIVATED).map(Into::into);
-                let is_still_asked =
-                    instance.mark(ACTIVATED).is_some_and(|mark| mark.ends_with(&step::attempt(node, os)))
-                        && node.spec.unschedulable;
-                match is_still_asked {
-                    true => {
-                        self.call(
-                            if os.opstype == ROLLBACK { Verb::Rollback } else { Verb::Upgrade },
-                            &host::image_request(os),
-                        )
-                        .await
-                    }
-                    false => return self.store(instance, &instance.marked(ACTIVATED, None)).await,
+                let verb = if os.opstype == ROLLBACK { Verb::Rollback } else { Verb::Upgrade };
+                let request = host::image_request(os);
+                tokio::select! {
+                    biased;
+                    () = self.reboot_is_off(*left, changed) => return Ok(true),
+                    outcome = self.call(verb, &request) => outcome,
                 }
             }
             Step::Fail(cause) => Err(cause.clone()),
         };
         self.store(instance, &outcome.map_or_else(|cause| failed(instance, &cause), |()| wanted)).await
+    }
+
+    /// A call that outlasted the node's wait for it would reboot a node that has filled with pods again.
+    async fn reboot_is_off(&self, left: TimeDelta, changed: &Notify) {
+        let overtaken = async {
+            loop {
+                changed.notified().await;
+                let is_waiting =
+                    |look: Look| matches!(look.step, Step::AwaitReboot(_)) && look.node.spec.unschedulable;
+                if self.look().await.is_ok_and(|look| !look.is_some_and(is_waiting)) {
+                    return;
+                }
+            }
+        };
+        _ = tokio::time::timeout(left.to_std().unwrap_or_default(), overtaken).await;
     }
 
     async fn store(&self, read: &OsInstance, wanted: &OsInstance) -> Result<bool, Error> {

@@ -30,6 +30,12 @@ pub fn attempt(node: &SlimNode, os: &OsSpec) -> String {
     format!("{} {}", request_digest(os), node.status.node_info.boot_id)
 }
 
+/// Whether the drain that allowed a reboot was for this very request, and still holds.
+pub fn is_still_asked_to_reboot(node: &SlimNode, instance: &OsInstance, os: &OsSpec) -> bool {
+    instance.activation().is_some_and(|(_, request, _)| request == request_digest(os))
+        && node.spec.unschedulable
+}
+
 fn request_digest(os: &OsSpec) -> String {
     sha256(format!("{} {}", os.opstype, image_request(os)))[..16].to_owned()
 }

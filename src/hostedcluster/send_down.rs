@@ -6,7 +6,7 @@ use std::convert::Infallible;
 
 use chrono::Utc;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 use plimsoll_api::annotations::{CLUSTER, MANAGED_BY, PLIMSOLL};
 use plimsoll_api::{HostedCluster, HostedControlPlane};
 use serde_json::json;
@@ -85,14 +85,8 @@ impl SendDown<'_> {
         let namespace = json!({"metadata": {"name": name, "labels": {MANAGED_BY: PLIMSOLL}}});
         let no_namespace =
             client.create(&path::collection::<Namespace>(""), FIELD_MANAGER, &namespace).await.err();
-        let object = json!({
-            "apiVersion": HostedControlPlane::api_version(&()),
-            "kind": HostedControlPlane::kind(&()),
-            "metadata": hcp.metadata,
-            "spec": hcp.spec,
-        });
         // A namespace that we could not create may well exist, so that error matters only now.
-        match client.create(&path::collection::<HostedControlPlane>(name), FIELD_MANAGER, &object).await {
+        match client.create(&path::collection::<HostedControlPlane>(name), FIELD_MANAGER, &json!(hcp)).await {
             Ok(_) => Ok(true),
             Err(error) => Err(no_namespace.filter(|_| error.is_not_found()).unwrap_or(error)),
         }

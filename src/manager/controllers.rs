@@ -24,7 +24,7 @@ pub struct FeatureOptions {
     payload_resync_period: Duration,
     /// The Dockerfile's node image, which kernel module workers run
     #[arg(long, default_value = concat!("plimsoll-node:", env!("CARGO_PKG_VERSION")), value_name = "IMAGE")]
-    worker_image: String,
+    module_worker_image: String,
     /// How long a node in an OS rollout has to come back from its reboot
     #[arg(long, default_value = "30m", value_name = "DURATION", value_parser = period)]
     node_reboot_timeout: Duration,
@@ -44,7 +44,7 @@ type Controllers = Vec<Rc<dyn GuestController>>;
 pub fn for_gates(common: &Common, mode: Mode) -> anyhow::Result<(Controllers, Controllers)> {
     let options = &common.features;
     let modules = kernel_modules::KernelModules {
-        worker_image: options.worker_image.clone(),
+        worker_image: options.module_worker_image.clone(),
         unload_patience: options.module_unload_timeout,
     };
     let mut all: Vec<(Gate, Rc<dyn GuestController>)> = vec![

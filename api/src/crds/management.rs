@@ -66,6 +66,7 @@ pub fn management(gates: &FeatureGates) -> Vec<Value> {
 }
 
 /// The fields that [`management`] has for these gates and an installed CRD lacks.
+#[doc(hidden)]
 pub fn missing_fields(installed: &Value, gates: &FeatureGates) -> Vec<String> {
     const ROOT: &str = "/spec/versions/0/schema/openAPIV3Schema";
     let wanted = management(gates)

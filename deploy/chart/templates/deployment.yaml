@@ -58,8 +58,8 @@ spec:
             {{- range .Values.payload.plainHttpRegistries }}
             - {{ print "--payload-plain-http-registries=" . | quote }}
             {{- end }}
-            {{- with .Values.workerImage }}
-            - {{ print "--worker-image=" . | quote }}
+            {{- with .Values.moduleWorkerImage }}
+            - {{ print "--module-worker-image=" . | quote }}
             {{- end }}
             {{- if .Values.externalHcco }}
             - --external-hcco
@@ -71,6 +71,13 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- with .Values.extraVolumeMounts }}
+          volumeMounts:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - name: metrics
               containerPort: 8080
@@ -88,3 +95,7 @@ spec:
             capabilities:
               drop: [ALL]
           terminationMessagePolicy: FallbackToLogsOnError
+      {{- with .Values.extraVolumes }}
+      volumes:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}

@@ -2,31 +2,31 @@
 
 mod node_plan;
 mod recipe;
+mod screening;
 mod worker_pod;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::rc::Rc;
 use std::time::Duration;
 
-use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use kube::{Resource, ResourceExt};
-use plimsoll_api::conditions::{ConditionStatus, KERNEL_MODULES_MANAGED, reasons};
+use kube::ResourceExt;
+use plimsoll_api::conditions::ConditionStatus::{False, True};
+use plimsoll_api::conditions::{KERNEL_MODULES_MANAGED, reasons};
 use plimsoll_api::kernel_modules::{Module, ModuleCounts, NODE_MODULES, NodeModulesConfig};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::node_plan::{Known, Modules, is_as_wanted};
-use self::recipe::Recipe;
 use self::worker_pod::{Job, Stage, key_of};
-use super::feature::{Feature, Turn, with_finalizer, withdraw_finalizer};
-use super::{Context, GuestController};
+use super::Context;
+use super::feature::{Feature, Turn, Verdict, drive, with_finalizer, withdraw_finalizer};
 use crate::guest::{NodePatch, SlimNode, list_nodes};
 use crate::k8s::events::{Notice, Outbox};
 use crate::k8s::write::set_entry;
 use crate::k8s::{Client, Error, Key, Mirror, Observed, path};
-use crate::mode::Settings;
+
 use crate::telemetry::series::{Gauge, Series};
 use crate::text::printable;
 
@@ -36,15 +36,8 @@ const FINALIZER: &str = "kmm.node.kubernetes.io/module-finalizer";
 const REFUSED: &str = "plimsoll.dev/refused";
 /// A pod that the kubelet rejects at once must not be made again at once.
 const FAILED_POD_REST: Duration = Duration::from_secs(10);
-/// Each pass compiles them all, on the thread that serves every guest.
-const MAX_REGEXPS: usize = 256;
+
 const MAX_SERIES: usize = 64;
-const FEATURE: Feature = Feature {
-    name: "KernelModules",
-    condition: KERNEL_MODULES_MANAGED,
-    definitions: plimsoll_api::crds::kernel_modules,
-    upstream: &["kmm-operator-controller", "kmm-operator-controller-manager"],
-};
 static NODES: Gauge = Gauge {
     name: "plimsoll_kernel_module_nodes",
     help: "Nodes by loaded module and version. Past 64 series, both labels are \"other\".",
@@ -56,59 +49,60 @@ pub struct KernelModules {
     pub unload_patience: Duration,
 }
 
-impl GuestController for KernelModules {
-    fn name(&self) -> &'static str {
-        FEATURE.name
+impl Feature for KernelModules {
+    const NAME: &str = "KernelModules";
+    const CONTROLLER: &str = "kernel-modules";
+    const CONDITION: &str = KERNEL_MODULES_MANAGED;
+    const UPSTREAM: &[&str] = &["kmm-operator-controller", "kmm-operator-controller-manager"];
+    const NEEDS_NODE_DETAILS: bool = true;
+
+    fn definitions() -> Vec<Value> {
+        plimsoll_api::crds::kernel_modules()
     }
 
-    fn is_wanted(&self, settings: &Settings) -> bool {
-        settings.opts_in_to(FEATURE.name)
+    async fn serve(&self, context: Context, outbox: Outbox, series: Series) -> Infallible {
+        let guest = Guest {
+            options: self,
+            started: Timestamp::now(),
+            modules: Mirror::of(path::collection::<Module>("")),
+            configs: Mirror::of(path::collection::<NodeModulesConfig>("")),
+            pods: Mirror::of(worker_pod::collection()),
+            context,
+            outbox,
+            series,
+        };
+        let mirrors = [&guest.modules as _, &guest.configs as _, &guest.pods as _];
+        drive::<Self>(&guest.context, &mirrors, async |turn| guest.pass(turn).await).await
     }
 
-    fn needs_node_details(&self) -> bool {
-        true
+    async fn withdraw(guest: &Client) -> Result<(), Error> {
+        withdraw_finalizer::<Module>(guest, path::collection::<Module>(""), FINALIZER).await?;
+        withdraw_finalizer::<Pod>(guest, worker_pod::collection(), worker_pod::FINALIZER).await?;
+        withdraw_summaries(guest, &list_nodes(guest).await?).await.map(drop)
     }
 
-    fn condition_types(&self) -> &'static [&'static str] {
-        &[FEATURE.condition]
+    async fn stand_aside(context: &Context) -> Result<bool, Error> {
+        let nodes = context.view.borrow().nodes.clone();
+        withdraw_summaries(&context.guest, nodes.values().map(Rc::as_ref)).await
     }
+}
 
-    fn run(&self, context: Context) -> LocalBoxFuture<'_, Infallible> {
-        Box::pin(async move {
-            let (outbox, courier) = Outbox::new();
-            let guest = Guest {
-                options: self,
-                modules: Mirror::of(path::collection::<Module>("")),
-                configs: Mirror::of(path::collection::<NodeModulesConfig>("")),
-                pods: Mirror::of(worker_pod::collection()),
-                series: Series::new(&context.cluster.namespace, &context.cluster.name),
-                context,
-                outbox,
-            };
-            let mirrors = [&guest.modules as _, &guest.configs as _, &guest.pods as _];
-            tokio::join!(
-                FEATURE.drive(&guest.context, &mirrors, async |turn: &mut Turn| guest.pass(turn).await),
-                courier
-            )
-            .0
-        })
+/// OS rollouts would wait on a summary that nobody keeps current.
+async fn withdraw_summaries(
+    guest: &Client,
+    nodes: impl IntoIterator<Item = &SlimNode>,
+) -> Result<bool, Error> {
+    let mut wrote = false;
+    for node in nodes {
+        wrote |= NodePatch::to(node).annotation(NODE_MODULES, None).send(guest, FIELD_MANAGER).await?;
     }
-
-    fn withdraw<'a>(&'a self, guest: &'a Client, _: &'a Key) -> LocalBoxFuture<'a, Result<(), Error>> {
-        Box::pin(async {
-            withdraw_finalizer::<Module>(guest, path::collection::<Module>(""), FINALIZER).await?;
-            withdraw_finalizer::<Pod>(guest, worker_pod::collection(), worker_pod::FINALIZER).await?;
-            // OS rollouts would wait on it.
-            for node in list_nodes(guest).await? {
-                NodePatch::to(&node).annotation(NODE_MODULES, None).send(guest, FIELD_MANAGER).await?;
-            }
-            Ok(())
-        })
-    }
+    Ok(wrote)
 }
 
 struct Guest<'a> {
     options: &'a KernelModules,
+    /// No unload was tried before this, so no deletion has been waiting for one.
+    started: Timestamp,
     context: Context,
     modules: Mirror<Module>,
     configs: Mirror<NodeModulesConfig>,
@@ -118,13 +112,13 @@ struct Guest<'a> {
 }
 
 /// What is left of `span` since `start`, if anything.
-fn time_left(start: Option<&Time>, span: Duration) -> Option<Duration> {
-    span.checked_sub(Timestamp::now().duration_since(start?.0).unsigned_abs())
+fn time_left(start: Option<Timestamp>, span: Duration) -> Option<Duration> {
+    span.checked_sub(Timestamp::now().duration_since(start?).unsigned_abs())
 }
 
 impl Guest<'_> {
     async fn pass(&self, turn: &mut Turn) {
-        self.context.mark_installed(FEATURE.name).await;
+        self.context.mark_installed(KernelModules::NAME).await;
         let (guest, nodes, listed, pods) = (
             &self.context.guest,
             self.context.view.borrow().nodes.clone(),
@@ -132,38 +126,18 @@ impl Guest<'_> {
             self.pods.all(),
         );
         let (mut modules, mut refusals) = (Modules::new(), BTreeMap::new());
-        let mut regexps = 0;
-        for module in &listed {
-            regexps += module
-                .spec
-                .module_loader
-                .container
-                .kernel_mappings
-                .iter()
-                .filter(|mapping| !mapping.regexp.is_empty())
-                .count();
-            let excess = (regexps > MAX_REGEXPS)
-                .then(|| format!("the guest's Modules have more than {MAX_REGEXPS} regexps between them"));
-            let (key, deleted) = (Key::of(&module.metadata), module.metadata.deletion_timestamp.as_ref());
-            let recipe = module
-                .flaw
-                .clone()
-                .or(excess)
-                .map_or_else(|| Recipe::check(module), Err)
-                .map_err(|cause| refusals.insert(key.clone(), cause));
+        for (module, recipe) in listed.iter().zip(screening::screen(&listed, &self.configs.all())) {
+            let key = Key::of(&module.metadata);
+            let recipe = recipe.map_err(|cause| refusals.insert(key.clone(), cause));
+            let deleted = module.metadata.deletion_timestamp.as_ref().map(|time| time.0.max(self.started));
             let left = time_left(deleted, self.options.unload_patience).inspect(|left| turn.again_in(*left));
             let recipe = recipe.ok().filter(|_| module.finalizers().iter().any(|name| name == FINALIZER));
             modules.insert(key, Known { module, recipe, is_abandoned: deleted.is_some() && left.is_none() });
         }
         let mut jobs: BTreeMap<&str, Vec<(&Pod, Job)>> = BTreeMap::new();
         for pod in &pods {
-            match (
-                pod.spec
-                    .as_ref()
-                    .and_then(|spec| spec.node_name.as_deref())
-                    .filter(|node| nodes.contains_key(*node)),
-                Job::of(pod),
-            ) {
+            let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
+            match (node.filter(|node| nodes.contains_key(*node)), Job::of(pod)) {
                 (Some(node), Some(job)) => jobs.entry(node).or_default().push((pod, job)),
                 (None, Some(_)) => _ = turn.note(self.remove_pod(pod).await),
                 (_, None) => {}
@@ -175,15 +149,8 @@ impl Guest<'_> {
         let (configs, orphans): (Vec<_>, Vec<_>) =
             self.configs.all().into_iter().partition(|config| nodes.contains_key(&config.name_any()));
         for orphan in orphans {
-            turn.note(
-                guest
-                    .delete(
-                        &path::object::<NodeModulesConfig>(&Key::of(&orphan.metadata)),
-                        orphan.metadata.uid.as_deref(),
-                    )
-                    .await
-                    .map(|()| true),
-            );
+            let path = path::object::<NodeModulesConfig>(&Key::of(&orphan.metadata));
+            turn.note(guest.delete(&path, orphan.metadata.uid.as_deref()).await.map(|()| true));
         }
         for (key, known) in &modules {
             let has_pods = jobs.values().flatten().any(|(_, job)| key_of(&job.entry) == *key);
@@ -196,14 +163,12 @@ impl Guest<'_> {
             );
         }
         self.export(&configs);
-        turn.verdict = match refusals.first_key_value() {
-            Some((key, cause)) => (
-                ConditionStatus::False,
-                reasons::INVALID_MODULE,
-                format!("Module {key} is refused: {cause}."),
-            ),
-            None => (ConditionStatus::True, reasons::AS_EXPECTED, "Every Module is accepted.".into()),
-        };
+        turn.verdict = Some(match refusals.first_key_value() {
+            Some((key, cause)) => {
+                Verdict::new(False, reasons::INVALID_MODULE, format!("Module {key} is refused: {cause}."))
+            }
+            None => Verdict::new(True, reasons::AS_EXPECTED, "Every Module is accepted."),
+        });
     }
 
     async fn reconcile_node(
@@ -221,13 +186,11 @@ impl Guest<'_> {
             None if plan.config.spec.modules.is_empty() && plan.config.status.modules.is_empty() => Ok(false),
             None => {
                 let metadata = json!({"name": node.name(), "ownerReferences": [node.as_owner()]});
-                let empty = json!({"apiVersion": NodeModulesConfig::api_version(&()), "kind": NodeModulesConfig::kind(&()), "metadata": metadata, "spec": {}});
-                turn.note(
-                    guest
-                        .create(&path::collection::<NodeModulesConfig>(""), FIELD_MANAGER, &empty)
-                        .await
-                        .map(|_| true),
-                );
+                let mut empty = json!(blank);
+                empty["metadata"] = metadata;
+                let created =
+                    guest.create(&path::collection::<NodeModulesConfig>(""), FIELD_MANAGER, &empty).await;
+                turn.note(created.map(|_| true));
                 return;
             }
         };
@@ -236,51 +199,42 @@ impl Guest<'_> {
             return;
         }
         turn.note(plan.patch.send(guest, FIELD_MANAGER).await);
-        for job in plan.finished {
-            let (mut subject, (reason, verb)) = (
-                Node::default(),
-                if job.is_load { ("ModuleLoaded", "loaded") } else { ("ModuleUnloaded", "unloaded") },
-            );
-            (subject.metadata.name, subject.metadata.uid) =
-                (Some(node.name().into()), Some(node.metadata.uid.clone()));
-            self.outbox.post(
-                guest,
-                &subject,
-                Notice::normal(
-                    reason,
-                    format!("Module {} is {verb} on node {}.", key_of(&job.entry), node.name()),
-                ),
-            );
-        }
+        plan.finished.iter().for_each(|job| self.announce(job, node));
         for pod in plan.remove {
             let is_resting =
                 worker_pod::stage_of(pod) == Stage::Failed && pod.metadata.deletion_timestamp.is_none();
-            match time_left(pod.metadata.creation_timestamp.as_ref().filter(|_| is_resting), FAILED_POD_REST)
-            {
+            let created = pod.metadata.creation_timestamp.as_ref().map(|time| time.0);
+            match time_left(created.filter(|_| is_resting), FAILED_POD_REST) {
                 Some(left) => turn.again_in(left),
                 None => _ = turn.note(self.remove_pod(pod).await),
             }
         }
         for job in plan.start {
-            let create = async |in_refuge| {
-                let pod = job.pod(node, &plan.config, &self.options.worker_image, in_refuge);
-                guest
-                    .create(
-                        &path::collection::<Pod>(pod["metadata"]["namespace"].as_str().unwrap_or_default()),
-                        FIELD_MANAGER,
-                        &pod,
-                    )
-                    .await
-                    .map(|_| true)
-            };
-            turn.note(match create(false).await {
-                Err(error)
-                    if !job.is_load && (error.mentions("being terminated") || error.is_not_found()) =>
-                {
-                    create(true).await
-                }
-                created => created,
-            });
+            turn.note(self.start_pod(&job, node, &plan.config).await.map(|()| true));
+        }
+    }
+
+    fn announce(&self, job: &Job, node: &SlimNode) {
+        let (reason, verb) =
+            if job.is_load { ("ModuleLoaded", "loaded") } else { ("ModuleUnloaded", "unloaded") };
+        let message = format!("Module {} is {verb} on node {}.", key_of(&job.entry), node.name());
+        let mut subject = Node::default();
+        subject.metadata.name = Some(node.name().into());
+        subject.metadata.uid = Some(node.metadata.uid.clone());
+        self.outbox.post(&self.context.guest, &subject, Notice::normal(reason, message));
+    }
+
+    async fn start_pod(&self, job: &Job, node: &SlimNode, owner: &NodeModulesConfig) -> Result<(), Error> {
+        let create = async |in_refuge| {
+            let pod = job.pod(node, owner, &self.options.worker_image, in_refuge);
+            let pods = path::collection::<Pod>(pod["metadata"]["namespace"].as_str().unwrap_or_default());
+            self.context.guest.create(&pods, FIELD_MANAGER, &pod).await.map(drop)
+        };
+        match create(false).await {
+            Err(error) if !job.is_load && (error.mentions("being terminated") || error.is_not_found()) => {
+                create(true).await
+            }
+            created => created,
         }
     }
 
@@ -305,7 +259,7 @@ impl Guest<'_> {
         known: &Known<'_>,
         refusal: Option<&String>,
         usable_nodes: usize,
-        configs: &[std::rc::Rc<Observed<NodeModulesConfig>>],
+        configs: &[Rc<Observed<NodeModulesConfig>>],
         has_pods: bool,
     ) -> Result<bool, Error> {
         let (guest, module, key) = (&self.context.guest, known.module, Key::of(&known.module.metadata));
@@ -352,7 +306,7 @@ impl Guest<'_> {
         Ok(wrote)
     }
 
-    fn export(&self, configs: &[std::rc::Rc<Observed<NodeModulesConfig>>]) {
+    fn export(&self, configs: &[Rc<Observed<NodeModulesConfig>>]) {
         let mut counts: BTreeMap<[String; 2], u32> = BTreeMap::new();
         for entry in configs.iter().flat_map(|config| &config.status.modules) {
             let labels = [key_of(entry).to_string(), entry.version.clone()].map(|text| printable(&text, 63));

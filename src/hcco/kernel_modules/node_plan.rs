@@ -9,7 +9,7 @@ use plimsoll_api::kernel_modules::{
 };
 
 use super::recipe::{Recipe, is_schedulable, kernel_of, selects};
-use super::worker_pod::{Job, Stage, has_failed_once, key_of, stage_of};
+use super::worker_pod::{Job, Stage, key_of, may_have_run, stage_of};
 use crate::guest::{NodePatch, SlimNode};
 use crate::k8s::Key;
 
@@ -71,8 +71,8 @@ pub fn plan<'a>(
         };
         finished.extend(is_news.then_some(job));
     }
-    // An unloader that has tried and is no longer wanted may have got halfway, so load again.
-    for (_, job) in pods.iter().filter(|(pod, job)| !job.is_load && has_failed_once(pod)) {
+    // An unloader that is no longer wanted may have done some or all of its work, so load again.
+    for (_, job) in pods.iter().filter(|(pod, job)| !job.is_load && may_have_run(pod)) {
         if wanted.get(&key_of(&job.entry)).is_some_and(|wanted| is_as_wanted(&job.entry, wanted)) {
             loaded.remove(&key_of(&job.entry));
         }

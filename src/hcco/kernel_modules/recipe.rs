@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use plimsoll_api::kernel_modules::{ImageChoice, Module, ModuleEntry, Toleration, labels};
-use regex::{Regex, RegexBuilder};
+use regex::bytes::{Regex, RegexBuilder};
 
 use crate::guest::{SlimNode, Taint};
 use crate::k8s::{Key, Selector};
@@ -96,8 +96,9 @@ impl<'a> Recipe<'a> {
                 "each containerImage needs a tag or digest",
             )?;
             expand(image, "0.0.0", &key).ok_or(format!("{} has an unknown variable", quote(image)))?;
+            // As in Go, `\w` and `\d` are ASCII.
             let compiled = (!mapping.regexp.is_empty())
-                .then(|| RegexBuilder::new(&mapping.regexp).size_limit(1 << 18).build());
+                .then(|| RegexBuilder::new(&mapping.regexp).unicode(false).size_limit(1 << 18).build());
             compiled
                 .transpose()
                 .map_err(|_| format!("the regexp {} is invalid or too large", quote(&mapping.regexp)))
@@ -111,7 +112,7 @@ impl<'a> Recipe<'a> {
         let container = &spec.module_loader.container;
         let mut mappings = container.kernel_mappings.iter().zip(&self.patterns);
         let (mapping, _) = mappings.find(|(mapping, pattern)| {
-            pattern.as_ref().map_or(mapping.literal == kernel, |pattern| pattern.is_match(kernel))
+            pattern.as_ref().map_or(mapping.literal == kernel, |pattern| pattern.is_match(kernel.as_bytes()))
         })?;
         let choices = [&mapping.overrides, &container.defaults];
         let or =

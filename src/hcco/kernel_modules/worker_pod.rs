@@ -79,7 +79,6 @@ impl Job {
         }
         let mut mounts = vec![
             ("image", "/tmp", json!({"emptyDir": {}})),
-            ("order", "/etc/modprobe.d", json!({"emptyDir": {}})),
             (
                 "config",
                 "/etc/kmm-worker",
@@ -152,9 +151,11 @@ pub enum Stage {
     Failed,
 }
 
-pub fn has_failed_once(pod: &Pod) -> bool {
-    let mut containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
-    stage_of(pod) == Stage::Failed || containers.any(|container| container.restart_count > 0)
+/// modprobe takes milliseconds and a pod's status lags, so any word from the kubelet leaves it open.
+pub fn may_have_run(pod: &Pod) -> bool {
+    pod.status.as_ref().is_some_and(|status| {
+        status.start_time.is_some() || status.phase.as_deref().is_some_and(|phase| phase != "Pending")
+    })
 }
 
 pub fn stage_of(pod: &Pod) -> Stage {

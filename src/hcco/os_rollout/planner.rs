@@ -10,6 +10,7 @@ use plimsoll_api::os_rollout::{
 use super::window::opens_in;
 use crate::guest::SlimNode;
 use crate::k8s::Key;
+use crate::text::count;
 
 const ALL: &str = "all-label";
 const UNLABELLED: &str = "no-label";
@@ -110,6 +111,7 @@ impl<'a> Member<'a> {
     pub fn wait_for_modules(
         &self,
         patience: TimeDelta,
+        not_before: DateTime<Utc>,
         now: DateTime<Utc>,
     ) -> Result<Option<TimeDelta>, String> {
         let (Some(awaited), Some(modules)) = (self.mark(AWAITED_MODULES), self.modules()) else {
@@ -131,7 +133,11 @@ impl<'a> Member<'a> {
                 _ => return Ok(None),
             },
         };
-        let left = patience - (now - self.time(RELEASED_AT).unwrap_or_default()).abs();
+        // Someone else's cordon keeps loaders away, and counts against the budget by itself.
+        if self.node.spec.unschedulable {
+            return Ok(None);
+        }
+        let left = patience - (now - self.time(RELEASED_AT).unwrap_or_default().max(not_before)).abs();
         if left > TimeDelta::zero() {
             Ok(Some(left))
         } else {
@@ -169,6 +175,13 @@ pub fn objection(os: &Os, all: &[&Os]) -> Option<String> {
         _ => "its opstype is not upgrade, config or rollback",
     };
     Some(cause.into())
+}
+
+/// Why a rollout that still has nodes to take never will.
+pub fn missed_window(spec: &OsSpec, members: &[Member], now: DateTime<Utc>) -> Option<String> {
+    let left = members.iter().filter(|member| member.is_outdated(spec) && !member.holds_slot()).count();
+    (left > 0 && opens_in(spec.timewindow.as_ref(), now) == Ok(None))
+        .then(|| format!("its timewindow has ended, with {} still to do", count(left, "node")))
 }
 
 #[derive(Default)]
@@ -260,6 +273,21 @@ mod tests {
         });
         let instance = json!({"metadata": {"annotations": marks(&[(failed, FAILURE)])}, "spec": {"nodestatus": if assigned { "upgrade" } else { "idle" }}});
         (serde_json::from_value(node).unwrap(), serde_json::from_value(instance).unwrap())
+    }
+
+    #[test]
+    fn the_wait_for_modules_spares_a_cordoned_node_and_counts_no_downtime() {
+        let minute = |n| DateTime::UNIX_EPOCH + TimeDelta::minutes(n);
+        let wait = |cordoned: bool, started| {
+            let summary = json!({"bootID": "", "pending": ["ns/gpu"]}).to_string();
+            let node = json!({"metadata": {"annotations": {NODE_MODULES: summary}}, "spec": {"unschedulable": cordoned}});
+            let instance = OsInstance::default().released(minute(0)).marked(AWAITED_MODULES, Some("ns/gpu"));
+            let member = Member { node: &serde_json::from_value(node).unwrap(), instance: Some(&instance) };
+            member.wait_for_modules(TimeDelta::minutes(10), minute(started), minute(60))
+        };
+        assert!(wait(false, 0).unwrap_err().contains("not loaded again in time"));
+        assert_eq!(wait(false, 59), Ok(Some(TimeDelta::minutes(9))));
+        assert_eq!(wait(true, 0), Ok(None));
     }
 
     proptest! {

@@ -36,7 +36,8 @@ mod tests {
     use super::*;
 
     fn hours(start: &str, end: &str) -> Result<Option<i64>, &'static str> {
-        let window = TimeWindow { starttime: start.into(), endtime: end.into() };
+        let mut window = TimeWindow::default();
+        (window.starttime, window.endtime) = (start.into(), end.into());
         opens_in(Some(&window), "2026-06-01T01:00:00Z".parse().unwrap())
             .map(|wait| wait.map(|wait| wait.num_hours()))
     }

@@ -1,39 +1,35 @@
 //! Offers each SharedVolume's EFS access point as a claim. It never calls AWS.
 
+mod act;
 mod decide;
 mod driver;
 mod objects;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::time::Duration;
 
 pub use driver::Images;
-use futures::future::LocalBoxFuture;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use kube::{Resource, ResourceExt};
-use plimsoll_api::conditions::{ConditionStatus, SHARED_VOLUMES_MANAGED, reasons};
+use kube::ResourceExt;
+use plimsoll_api::conditions::ConditionStatus::{False, True};
+use plimsoll_api::conditions::{SHARED_VOLUMES_MANAGED, reasons};
 use plimsoll_api::shared_volumes::{ClaimReference, SharedVolume};
-use serde_json::json;
+use serde_json::Value;
 use tokio::time::Instant;
 
+use self::act::act;
 use self::decide::Need;
-use super::feature::{Feature, Turn, with_finalizer, withdraw_finalizer};
-use super::{Context, GuestController};
+use super::Context;
+use super::feature::{Feature, Turn, Verdict, drive, with_finalizer, withdraw_finalizer};
 use crate::k8s::events::{Notice, Outbox};
 use crate::k8s::{Client, Error, Key, Mirror, path};
-use crate::mode::Settings;
 use crate::telemetry::series::{Gauge, Series};
 
 const FIELD_MANAGER: &str = "plimsoll-shared-volumes";
 const FINALIZER: &str = "finalizer.awsefs.managed.openshift.io";
 const PHASES: [&str; 4] = ["Pending", "Ready", "Failed", "Deleting"];
-const FEATURE: Feature = Feature {
-    name: "SharedVolumes",
-    condition: SHARED_VOLUMES_MANAGED,
-    definitions: plimsoll_api::crds::shared_volumes,
-    upstream: &["aws-efs-operator"],
-};
 static VOLUMES: Gauge =
     Gauge { name: "plimsoll_shared_volumes", help: "SharedVolumes by phase.", labels: &["phase"] };
 
@@ -41,52 +37,41 @@ pub struct SharedVolumes {
     pub images: Images,
 }
 
-impl GuestController for SharedVolumes {
-    fn name(&self) -> &'static str {
-        FEATURE.name
+impl Feature for SharedVolumes {
+    const NAME: &str = "SharedVolumes";
+    const CONTROLLER: &str = "shared-volumes";
+    const CONDITION: &str = SHARED_VOLUMES_MANAGED;
+    const UPSTREAM: &[&str] = &["aws-efs-operator"];
+    const NEEDS_NODE_DETAILS: bool = false;
+
+    fn definitions() -> Vec<Value> {
+        plimsoll_api::crds::shared_volumes()
     }
 
-    fn is_wanted(&self, settings: &Settings) -> bool {
-        settings.opts_in_to(FEATURE.name)
+    async fn serve(&self, context: Context, outbox: Outbox, series: Series) -> Infallible {
+        let owned = |collection: String| {
+            path::with(&collection, "labelSelector", &format!("{}=true", objects::OWNED))
+        };
+        let guest = Guest {
+            images: &self.images,
+            shared: Mirror::of(path::collection::<SharedVolume>("")),
+            volumes: Mirror::of(owned(path::collection::<PersistentVolume>(""))),
+            claims: Mirror::of(owned(path::collection::<PersistentVolumeClaim>(""))),
+            daemon_set: Mirror::of(path::named(
+                &path::collection::<DaemonSet>(driver::NAMESPACE),
+                driver::DAEMON_SET,
+            )),
+            context,
+            outbox,
+            series,
+        };
+        let mirrors = [&guest.shared as _, &guest.volumes as _, &guest.claims as _, &guest.daemon_set as _];
+        let mut checked = None;
+        drive::<Self>(&guest.context, &mirrors, async |turn| guest.pass(turn, &mut checked).await).await
     }
 
-    fn condition_types(&self) -> &'static [&'static str] {
-        &[FEATURE.condition]
-    }
-
-    fn run(&self, context: Context) -> LocalBoxFuture<'_, Infallible> {
-        Box::pin(async move {
-            let (outbox, courier) = Outbox::new();
-            let owned = |collection: String| {
-                path::with(&collection, "labelSelector", &format!("{}=true", objects::OWNED))
-            };
-            let guest = Guest {
-                images: &self.images,
-                shared: Mirror::of(path::collection::<SharedVolume>("")),
-                volumes: Mirror::of(owned(path::collection::<PersistentVolume>(""))),
-                claims: Mirror::of(owned(path::collection::<PersistentVolumeClaim>(""))),
-                daemon_set: Mirror::of(path::named(
-                    &path::collection::<DaemonSet>(driver::NAMESPACE),
-                    driver::DAEMON_SET,
-                )),
-                series: Series::new(&context.cluster.namespace, &context.cluster.name),
-                context,
-                outbox,
-            };
-            let (mirrors, mut checked) =
-                ([&guest.shared as _, &guest.volumes as _, &guest.claims as _, &guest.daemon_set as _], None);
-            tokio::join!(
-                FEATURE.drive(&guest.context, &mirrors, async |turn: &mut Turn| guest
-                    .pass(turn, &mut checked)
-                    .await),
-                courier
-            )
-            .0
-        })
-    }
-
-    fn withdraw<'a>(&'a self, guest: &'a Client, _: &'a Key) -> LocalBoxFuture<'a, Result<(), Error>> {
-        Box::pin(withdraw_finalizer::<SharedVolume>(guest, path::collection::<SharedVolume>(""), FINALIZER))
+    async fn withdraw(guest: &Client) -> Result<(), Error> {
+        withdraw_finalizer::<SharedVolume>(guest, path::collection::<SharedVolume>(""), FINALIZER).await
     }
 }
 
@@ -110,27 +95,8 @@ struct DriverCheck {
 
 impl Guest<'_> {
     async fn pass(&self, turn: &mut Turn, checked: &mut Option<DriverCheck>) {
-        self.context.mark_installed(FEATURE.name).await;
-        let daemon_set = self.daemon_set.all().first().map(|live| (live.uid(), live.metadata.generation));
-        // The DaemonSet is watched. The rest, and claims that are not ours, are looked at once in each grace period.
-        if checked
-            .as_ref()
-            .is_none_or(|last| last.daemon_set != daemon_set || last.at.elapsed() >= self.context.grace)
-        {
-            let installed = driver::install(&self.context.guest, self.images).await;
-            *checked = installed.as_ref().ok().map(|wrote| DriverCheck {
-                at: Instant::now(),
-                daemon_set,
-                is_ours: wrote.is_some(),
-            });
-            turn.note(installed.map(Option::unwrap_or_default));
-        }
-        turn.again_in(
-            self.context
-                .grace
-                .saturating_sub(checked.as_ref().map(|last| last.at.elapsed()).unwrap_or_default())
-                .max(std::time::Duration::from_secs(1)),
-        );
+        self.context.mark_installed(SharedVolumes::NAME).await;
+        self.look_after_driver(turn, checked).await;
 
         let (all, volumes) = (self.shared.all(), self.volumes.all());
         let by_owner: BTreeMap<Key, &PersistentVolume> = volumes
@@ -162,22 +128,33 @@ impl Guest<'_> {
         } else {
             ""
         };
-        turn.verdict = match all
-            .iter()
-            .find(|shared| shared.status.phase == "Failed" || shared.flaw.is_some())
-        {
-            Some(failed) => (
-                ConditionStatus::False,
+        let failed = all.iter().find(|shared| shared.status.phase == "Failed" || shared.flaw.is_some());
+        turn.verdict = Some(match failed.map(|failed| Key::of(&failed.metadata)) {
+            Some(key) => Verdict::new(
+                False,
                 reasons::VOLUME_FAILED,
-                format!(
-                    "SharedVolume {} has failed. Its status says why.{driver}",
-                    Key::of(&failed.metadata)
-                ),
+                format!("SharedVolume {key} has failed. Its status says why.{driver}"),
             ),
-            None => {
-                (ConditionStatus::True, reasons::AS_EXPECTED, format!("No SharedVolume has failed.{driver}"))
-            }
-        };
+            None => Verdict::new(True, reasons::AS_EXPECTED, format!("No SharedVolume has failed.{driver}")),
+        });
+    }
+
+    /// The DaemonSet is watched. The rest, and claims that are not ours, are looked at once in each grace period.
+    async fn look_after_driver(&self, turn: &mut Turn, checked: &mut Option<DriverCheck>) {
+        let daemon_set = self.daemon_set.all().first().map(|live| (live.uid(), live.metadata.generation));
+        let grace = self.context.grace;
+        if checked.as_ref().is_none_or(|last| last.daemon_set != daemon_set || last.at.elapsed() >= grace) {
+            let installed = driver::install(&self.context.guest, self.images).await;
+            let check = |wrote: &Option<bool>| DriverCheck {
+                at: Instant::now(),
+                daemon_set,
+                is_ours: wrote.is_some(),
+            };
+            *checked = installed.as_ref().ok().map(check);
+            turn.note(installed.map(Option::unwrap_or_default));
+        }
+        let age = checked.as_ref().map(|last| last.at.elapsed()).unwrap_or_default();
+        turn.again_in(grace.saturating_sub(age).max(Duration::from_secs(1)));
     }
 
     /// `twin` is an earlier SharedVolume in the namespace with the same IDs.
@@ -202,7 +179,7 @@ impl Guest<'_> {
         let claim = self.claims.get(&objects::claim_key(&owner));
         let (need, acted) = match decide::need(shared, cached, claim.as_ref().map(|claim| &claim.object)) {
             need @ Need::Nothing(_) => (Ok(need), false),
-            _ => (self.act(shared).await, true),
+            _ => (act(guest, shared).await, true),
         };
         let (phase, message) = match &need {
             Ok(Need::Nothing(note)) => {
@@ -253,84 +230,4 @@ impl Guest<'_> {
         }
         need.map(|need| wrote || acted && !matches!(need, Need::Nothing(_) | Need::Refuse(_)))
     }
-
-    /// Decides again from live objects, because the caches lag and see only what carries our label.
-    async fn act(&self, shared: &SharedVolume) -> Result<Need, Error> {
-        let (guest, owner) = (&self.context.guest, Key::of(&shared.metadata));
-        let (mut volume, mut free_name) = (None, None);
-        for name in objects::volume_names(&owner).into_iter().rev() {
-            match guest
-                .find::<PersistentVolume>(&path::object::<PersistentVolume>(&Key::new("", &name)))
-                .await?
-            {
-                Some(found) if objects::owner_of(&found.metadata).as_ref() == Some(&owner) => {
-                    volume = Some(found)
-                }
-                Some(_) => {}
-                None => free_name = Some(name),
-            }
-        }
-        let claim: Option<PersistentVolumeClaim> =
-            guest.find(&path::object::<PersistentVolumeClaim>(&objects::claim_key(&owner))).await?;
-        let need = decide::need(shared, volume.as_ref(), claim.as_ref());
-        let claim = claim.filter(|claim| objects::owner_of(&claim.metadata).as_ref() == Some(&owner));
-        // A claim that was restored from elsewhere may be bound to a volume that is not ours at all.
-        if let (Need::ReplaceClaim | Need::Remove, Some(name)) =
-            (&need, claim.as_ref().and_then(|claim| claim.spec.as_ref()?.volume_name.as_ref()))
-        {
-            let bound: Option<PersistentVolume> =
-                guest.find(&path::object::<PersistentVolume>(&Key::new("", name))).await?;
-            if bound
-                .and_then(|bound| bound.spec?.persistent_volume_reclaim_policy)
-                .is_some_and(|policy| policy != "Retain")
-            {
-                return Ok(Need::Refuse(decide::WOULD_DELETE_DATA.into()));
-            }
-        }
-        match (&need, &volume) {
-            (Need::CreateVolume, _) => {
-                let Some(name) = free_name else {
-                    return Ok(Need::Refuse("Both names for its PersistentVolume are taken.".into()));
-                };
-                guest
-                    .create(
-                        &path::collection::<PersistentVolume>(""),
-                        FIELD_MANAGER,
-                        &objects::volume(&name, &owner, &shared.spec, claim.as_ref()),
-                    )
-                    .await?;
-            }
-            (Need::CreateClaim, Some(volume)) => {
-                guest
-                    .create(
-                        &path::collection::<PersistentVolumeClaim>(&owner.namespace),
-                        FIELD_MANAGER,
-                        &objects::claim(&owner, &volume.name_any()),
-                    )
-                    .await?;
-            }
-            (Need::ClearStaleClaimRef, Some(volume)) => {
-                let patch = json!({"metadata": {"resourceVersion": volume.resource_version()}, "spec": {"claimRef": {"uid": null, "resourceVersion": null}}});
-                guest
-                    .merge_patch(
-                        &path::object::<PersistentVolume>(&Key::of(&volume.metadata)),
-                        FIELD_MANAGER,
-                        &patch,
-                    )
-                    .await?;
-            }
-            (Need::ReplaceClaim, _) => delete(guest, claim.as_ref()).await?,
-            (Need::Remove, _) => {
-                delete(guest, claim.as_ref()).await?;
-                delete(guest, volume.as_ref()).await?;
-            }
-            _ => {}
-        }
-        Ok(need)
-    }
-}
-
-async fn delete<K: Resource<DynamicType = ()>>(guest: &Client, object: Option<&K>) -> Result<(), Error> {
-    let Some(metadata) = object.map(K::meta) else { return Ok(()) };
-    guest.delete(&path::object::<K>(&Key::of(metadata)), metadata.uid.as_deref()).await
 }
