@@ -262,6 +262,29 @@ impl<'a> Fleet<'a> {
     }
 }
 
+/// Long enough for every periodic cost to have set in. The first third is left out of the mean.
+pub fn long_rest(bed: &Bed, guests: usize, nodes: usize, span: Duration) -> Result<()> {
+    const SLICES: usize = 15;
+    let servers = start_servers(bed, nodes)?;
+    let fleet = Fleet::create(bed, &servers, guests)?;
+    let manager = fleet.restart(&REPORT_ONLY)?;
+    fleet.wait_for_quiet()?;
+    let (writes, slice) = (fleet.writes()?, span / SLICES as u32);
+    println!("\n## {guests} guests at rest for {} s\n", span.as_secs());
+    let mut percents = Vec::new();
+    for _ in 0..SLICES {
+        let before = manager.cpu()?;
+        std::thread::sleep(slice);
+        let percent = (manager.cpu()? - before).as_secs_f64() / slice.as_secs_f64() * 100.0;
+        println!("- {percent:.2}% of a core, {:.1} MiB", manager.memory("VmRSS")?);
+        percents.push(percent);
+    }
+    let settled = &percents[SLICES / 3..];
+    let mean = settled.iter().sum::<f64>() / settled.len() as f64;
+    println!("\nThe last two thirds: {mean:.2}% of a core. Writes: {}.", fleet.writes()? - writes);
+    manager.stop()
+}
+
 /// Heartbeats, version changes, and clusters that come and go.
 pub fn soak(bed: &Bed, guests: usize, span: Duration) -> Result<()> {
     let servers = start_servers(bed, 100)?;

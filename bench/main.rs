@@ -23,6 +23,8 @@ enum Case {
     Fleet,
     /// 500 manifests, against kubectl
     Payload,
+    /// Many guests' CPU over fifteen quiet minutes
+    Rest,
     /// Memory over ten minutes of churn
     Soak,
 }
@@ -75,6 +77,7 @@ fn main() -> Result<()> {
                     changes: pick(60, 3),
                 },
             )?,
+            Case::Rest => fleet::long_rest(&bed, pick(1000, 4), pick(100, 5), seconds(900, 1))?,
             Case::Soak => fleet::soak(&bed, pick(40, 4), seconds(600, 2))?,
         }
     }

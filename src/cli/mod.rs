@@ -62,12 +62,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    #[allow(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but is kube's default and builds with cc alone"
-    )]
-    let provider = rustls::crypto::ring::default_provider();
-    _ = provider.install_default();
+    _ = crate::k8s::crypto_provider().install_default();
     block_on(run(command)).unwrap_or_else(|error| {
         output::note(&format!("error: {error:#}"));
         ExitCode::from(if unanswered(&error) { CANNOT_TELL } else { BAD_INPUT })

@@ -121,16 +121,14 @@ impl Feed {
 
     /// `lists` is shared by all guests.
     pub async fn run(self, lists: Turnstile) -> Infallible {
-        // A task of its own, so that a heartbeat wakes none of the cluster's controllers. It only reads,
-        // and ends with this future.
-        let (feed, mut watch) = (Rc::new(self), JoinSet::new());
-        watch.spawn_local(feed.clone().follow_nodes(lists).in_current_span());
-        tokio::select! {
-            biased;
-            Some(Err(panicked)) = watch.join_next() => std::panic::resume_unwind(Box::new(panicked)),
-            never = feed.follow_version() => never,
-            never = feed.watch_the_clock() => never,
-        }
+        // Tasks of their own, so that neither a heartbeat nor a timer wakes the cluster's controllers.
+        // They only read, and end with this future.
+        let (feed, mut tasks) = (Rc::new(self), JoinSet::new());
+        tasks.spawn_local(feed.clone().follow_nodes(lists).in_current_span());
+        tasks.spawn_local(feed.clone().follow_version().in_current_span());
+        tasks.spawn_local(feed.watch_the_clock().in_current_span());
+        // Only a panic ends one, and the cluster's task then starts over.
+        std::panic::resume_unwind(Box::new(tasks.join_next().await))
     }
 
     async fn follow_nodes(self: Rc<Self>, lists: Turnstile) -> Infallible {
@@ -172,7 +170,7 @@ impl Feed {
         }
     }
 
-    async fn watch_the_clock(&self) -> Infallible {
+    async fn watch_the_clock(self: Rc<Self>) -> Infallible {
         loop {
             self.view.send_if_modified(|view| self.note_problem(view));
             // While the guest is down, no new deadline can come sooner than a grace period from now.
@@ -196,7 +194,7 @@ impl Feed {
         std::future::pending().await
     }
 
-    async fn follow_version(&self) -> Infallible {
+    async fn follow_version(self: Rc<Self>) -> Infallible {
         let grace = self.reachability.grace();
         self.relisted.notified().await;
         let (mut client, mut failures) = (self.client.clone(), 0u8);

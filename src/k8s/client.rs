@@ -235,8 +235,12 @@ impl Server {
     fn new_pool(&self) -> Rc<Pool> {
         let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
         builder.timer(TokioTimer::new()).pool_timer(TokioTimer::new());
-        // A dead HTTP/2 connection would stay in the pool. Pings go out only once a watch is overdue.
-        builder.http2_keep_alive_interval(self.deadline).http2_keep_alive_timeout(self.deadline);
+        // A dead HTTP/2 connection would stay in the pool. A Node watch lasts one deadline, and the
+        // margin keeps a ping from going out just before each one ends.
+        let margin = self.deadline / 6;
+        builder
+            .http2_keep_alive_interval(self.deadline + margin)
+            .http2_keep_alive_timeout(self.deadline - margin);
         builder.http2_keep_alive_while_idle(true);
         builder.http2_initial_stream_window_size(1 << 20).http2_initial_connection_window_size(4 << 20);
         builder.pool_idle_timeout((self.peer == Peer::Management).then_some(Duration::from_secs(30)));

@@ -31,5 +31,6 @@ pub use lanes::Lanes;
 pub use mirror::{Mirror, Mirrored};
 pub use pacer::Pacer;
 pub use selector::Selector;
+pub use transport::crypto_provider;
 pub use turnstile::Turnstile;
 pub use watcher::{Change, Decoder, MAX_ITEMS, Timing, Watcher};

@@ -10,12 +10,24 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::rt::TokioIo;
 use kube::client::ConfigExt;
+use rustls::crypto::CryptoProvider;
 use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
 type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
 pub type Connector = HttpsConnector<Dialer>;
+
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is kube's default and builds with cc alone"
+)]
+pub fn crypto_provider() -> CryptoProvider {
+    let mut provider = rustls::crypto::ring::default_provider();
+    // API servers take the first that is offered, and P-384 costs a millisecond in each handshake.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    provider
+}
 
 pub fn connector(config: &kube::Config, offer_http2: bool, deadline: Duration) -> anyhow::Result<Connector> {
     let mut tls = config.rustls_client_config().context("its CA, client certificate or key is unusable")?;

@@ -8,7 +8,9 @@ use rcgen::{
 
 #[allow(deprecated, reason = "the same provider as the product's")]
 pub fn crypto_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    provider.into()
 }
 
 /// A certificate and its key, in PEM.
