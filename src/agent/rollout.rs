@@ -181,7 +181,11 @@ impl Agent {
                 tokio::select! {
                     biased;
                     () = self.reboot_is_off(*left, changed) => return Ok(true),
-                    outcome = self.call(verb, &request) => outcome,
+                    outcome = self.call(verb, &request) => {
+                        // The other branch may have been in the middle of a look.
+                        changed.notify_one();
+                        outcome
+                    }
                 }
             }
             Step::Fail(cause) => Err(cause.clone()),

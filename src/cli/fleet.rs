@@ -87,13 +87,12 @@ impl ScopeArgs {
 
 impl Reader {
     pub async fn read(&self) -> Result<Vec<Cluster>> {
-        let mut clusters = self.read_settings().await?;
+        // The Leases first: one that has stopped doubting a census vouches only for what is read after it.
         let leases =
             Watcher::list_once(&self.client, self.leases_path.clone(), Objects::<Lease>::default()).await;
-        let (leases, now) = (
-            leases.context("cannot list the manager's Leases (--lease-namespace narrows the search)")?,
-            Timestamp::now(),
-        );
+        let (now, mut clusters) = (Timestamp::now(), self.read_settings().await?);
+        let leases =
+            leases.context("cannot list the manager's Leases (--lease-namespace narrows the search)")?;
         for cluster in &mut clusters {
             let live: Vec<_> =
                 leases.iter().filter(|lease| liveness::shows_manager(lease, &cluster.key, now)).collect();

@@ -123,7 +123,8 @@ async fn serve(
     let guest = async {
         match &fleet.hcco_leases {
             Some(leases) => {
-                presence::follow(leases.track(&hcco_lease(hcp.key())), fleet.lease_duration, &external).await
+                let lease = leases.track(&hcco_lease(hcp.key()));
+                presence::follow(&environment.lanes.reads, hcp, lease, fleet.lease_duration, &external).await
             }
             None => observer.run(hcp, |hcp| placement::serves(hcp, &read)).await,
         }

@@ -5,15 +5,19 @@ use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
+use plimsoll_api::HostedControlPlane;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::hcco::{STANDING_ANNOTATION, Standing};
-use crate::k8s::Tracked;
+use crate::k8s::decode::Revisions;
+use crate::k8s::{Client, Tracked, Watcher, path};
 use crate::shard::liveness::{duration_of, holder_of};
 
 /// `patience` is how long to wait for a first sign of life, where there is no Lease to say.
 pub async fn follow(
+    management: &Client,
+    mut hcp: Tracked<HostedControlPlane>,
     mut lease: Tracked<Lease>,
     patience: Duration,
     standing: &watch::Sender<Standing>,
@@ -45,6 +49,25 @@ pub async fn follow(
         } else {
             continue;
         };
+        let is_new_trust = next == Standing::Vouched && *standing.borrow() != next;
+        if let Some(at) = expiry.filter(|_| is_new_trust)
+            && timeout_at(at, catch_up(management, &mut hcp)).await.is_err()
+        {
+            continue;
+        }
         standing.send_if_modified(|standing| std::mem::replace(standing, next) != *standing);
+    }
+}
+
+/// The Lease's watch may be ahead of the control plane's, and vouches only for the newer census.
+async fn catch_up(management: &Client, hcp: &mut Tracked<HostedControlPlane>) {
+    let path = path::named(&path::collection::<HostedControlPlane>(&hcp.key().namespace), &hcp.key().name);
+    loop {
+        let live = Box::pin(Watcher::list_once(management, path.clone(), Revisions)).await;
+        let cached = hcp.read().and_then(|hcp| hcp.resource_version());
+        if live.is_ok_and(|mut live| live.pop().map(|live| live.resource_version) == cached) {
+            return;
+        }
+        _ = timeout(Duration::from_secs(1), hcp.changed()).await;
     }
 }

@@ -27,21 +27,33 @@ const NEVER_PRUNED: [(&str, &str); 4] = [
 /// A ConfigMap in the cluster that it describes.
 pub struct Inventory(Key);
 
-#[derive(Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Record {
-    pub objects: BTreeSet<ObjectId>,
+    /// By the last pass that got to its end.
+    pub applied: BTreeSet<ObjectId>,
+    /// What passes since then have set out to add.
+    pub pending: BTreeSet<ObjectId>,
     /// Some payload has got to its end here, so the next is an update.
     pub has_completed: bool,
 }
 
 impl Record {
+    pub fn all(&self) -> BTreeSet<ObjectId> {
+        &self.applied | &self.pending
+    }
+
     fn stored_in(map: &ConfigMap) -> Result<Self, Error> {
         let entry = |key: &str| map.data.as_ref()?.get(key).map(String::as_str);
-        let objects = entry("objects")
-            .filter(|_| entry("format") == Some(FORMAT))
-            .and_then(|objects| serde_json::from_str(objects).ok())
-            .ok_or(Error::Malformed("an inventory that this release can read"))?;
-        Ok(Self { objects, has_completed: entry("completed") == Some("true") })
+        let objects = |key: &str| {
+            let list = entry(key).filter(|_| entry("format") == Some(FORMAT));
+            let objects = list.and_then(|list| serde_json::from_str(list).ok());
+            objects.ok_or(Error::Malformed("an inventory that this release can read"))
+        };
+        Ok(Self {
+            applied: objects("objects")?,
+            pending: objects("pending")?,
+            has_completed: entry("completed") == Some("true"),
+        })
     }
 }
 
@@ -74,16 +86,14 @@ impl Inventory {
         stored.as_ref().map_or_else(|| Ok(Record::default()), Record::stored_in)
     }
 
-    pub async fn write(
-        &self,
-        client: &Client,
-        objects: &BTreeSet<ObjectId>,
-        has_completed: bool,
-    ) -> Result<(), Error> {
+    pub async fn write(&self, client: &Client, record: &Record) -> Result<(), Error> {
         let manifest = Manifest::new(json!({
             "apiVersion": "v1", "kind": "ConfigMap",
             "metadata": {"namespace": self.0.namespace, "name": self.0.name, "labels": {MANAGED_BY: PLIMSOLL}},
-            "data": {"format": FORMAT, "completed": has_completed.to_string(), "objects": json!(objects).to_string()},
+            "data": {
+                "format": FORMAT, "completed": record.has_completed.to_string(),
+                "objects": json!(record.applied).to_string(), "pending": json!(record.pending).to_string(),
+            },
         }));
         Applier { client, manager: "plimsoll-inventory" }
             .apply(&path::object::<ConfigMap>(&self.0), &manifest, Tenure::Shared)
@@ -98,7 +108,7 @@ impl Inventory {
         let mut objects = BTreeSet::new();
         for map in Watcher::list_once(client, ours, Objects::<ConfigMap>::default()).await? {
             if map.name_any().starts_with(PREFIX) && map.name_any() != self.0.name {
-                objects.extend(Record::stored_in(&map)?.objects);
+                objects.extend(Record::stored_in(&map)?.all());
             }
         }
         Ok(objects)
@@ -140,4 +150,26 @@ fn may_prune(live: &Value, kept: &BTreeSet<String>) -> bool {
     managers.any(|entry| entry["manager"] == FIELD_MANAGER)
         && metadata["annotations"][PRUNE] != "false"
         && metadata["uid"].as_str().is_some_and(|uid| !kept.contains(uid))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stored in guests, so every later release must read this very text.
+    #[test]
+    fn format_1_opens_whole_and_another_does_not_open() {
+        let read = |format: &str| {
+            let data = json!({
+                "format": format, "completed": "true",
+                "objects": r#"[{"apiVersion":"v1","kind":"ConfigMap","name":"a","namespace":"ns"}]"#,
+                "pending": r#"[{"apiVersion":"v1","kind":"Namespace","name":"b"}]"#,
+            });
+            Record::stored_in(&serde_json::from_value(json!({"data": data})).unwrap())
+        };
+        let Record { applied, pending, has_completed } = read("1").unwrap();
+        let names = [applied, pending].map(|objects| Vec::from_iter(objects.iter().map(ToString::to_string)));
+        assert_eq!(names, [["ConfigMap ns/a"], ["Namespace b"]]);
+        assert!(has_completed && read("2").is_err());
+    }
 }

@@ -43,8 +43,8 @@ pub struct Pass<'a> {
 struct Notes {
     discovery: Discovery,
     uids: RefCell<BTreeSet<String>>,
-    /// What the inventory listed before this pass.
-    recorded: BTreeSet<ObjectId>,
+    /// What the last pass that got to its end has applied.
+    applied: BTreeSet<ObjectId>,
 }
 
 impl Pass<'_> {
@@ -55,17 +55,15 @@ impl Pass<'_> {
             |error| Obstacle::refused(format!("The inventory, ConfigMap {}", inventory.key()), error);
 
         // Recorded first, so that a release that is abandoned halfway is still pruned by the next.
-        let Record { objects: recorded, has_completed } =
-            inventory.read(self.client).await.map_err(about_inventory)?;
+        let mut record = inventory.read(self.client).await.map_err(about_inventory)?;
+        let (recorded, has_completed) = (record.all(), record.has_completed);
         if !entries.is_subset(&recorded) {
-            inventory
-                .write(self.client, &(&recorded | &entries), has_completed)
-                .await
-                .map_err(about_inventory)?;
+            record.pending.extend(&entries - &recorded);
+            inventory.write(self.client, &record).await.map_err(about_inventory)?;
         }
         // A status can be lost, and a release must not then be installed over a running one.
         let phase = if has_completed && self.phase == Phase::Install { Phase::Update } else { self.phase };
-        let notes = Notes { recorded: recorded.clone(), ..Notes::default() };
+        let notes = Notes { applied: record.applied.clone(), ..Notes::default() };
         Pass { phase, ..*self }.apply_all(&notes).await?;
 
         let (dropped, kept) = (&recorded - &entries, notes.uids.take());
@@ -75,8 +73,9 @@ impl Pass<'_> {
             deleted.map_err(|error| Obstacle::refused(format!("Pruning {}", leftover.id), error))?;
             (self.progress)(leftover.id, Step::Pruned, false);
         }
-        if !has_completed || !recorded.is_subset(&entries) {
-            inventory.write(self.client, &entries, true).await.map_err(about_inventory)?;
+        let completed = Record { applied: entries, pending: BTreeSet::new(), has_completed: true };
+        if completed != record {
+            inventory.write(self.client, &completed).await.map_err(about_inventory)?;
         }
         Ok(())
     }
@@ -140,15 +139,16 @@ impl Pass<'_> {
                 "the cluster does not serve its kind",
             ));
         };
-        if self.phase == Phase::Reconcile
-            && document.expires()
-            && notes.recorded.contains(&document.id)
-            && self.client.find_metadata::<Value>(&location.path).await.map_err(refused)?.is_none()
-        {
+        let live = match survey.is_absent(self.client, document, &location.path).await {
+            true => None,
+            false => self.client.find(&location.path).await.map_err(refused)?,
+        };
+        let has_run = self.phase == Phase::Reconcile && notes.applied.contains(&document.id);
+        if live.is_none() && has_run && document.expires() {
             (self.progress)(&document.id, Step::Applied(Outcome::Unchanged), true);
             return Ok(());
         }
-        let (outcome, mut live) = self.write(document, &location, survey).await?;
+        let (outcome, mut live) = self.write(document, &location, live).await?;
         if document.id.is_definition() {
             let established = async || {
                 self.client
@@ -166,29 +166,25 @@ impl Pass<'_> {
         health
     }
 
-    async fn write<'d>(
+    async fn write(
         &self,
-        document: &'d Document,
+        document: &Document,
         location: &Location,
-        survey: &Survey<'d>,
+        live: Option<Value>,
     ) -> Result<(Outcome, Value), Obstacle> {
         let refused = |error| Obstacle::refused(document, error);
         let applier = Applier { client: self.client, manager: FIELD_MANAGER };
         let manifest = document.manifest.in_namespace(&location.namespace);
         let tenure = if document.action == Action::CreateOnly { Tenure::Seed } else { Tenure::Shared };
-        if !survey.is_absent(self.client, document, &location.path).await {
-            match applier.apply(&location.path, &manifest, tenure).await {
-                Err(error) if document.needs_replacing(&error) => {
-                    let earlier: Value = self.client.get(&location.path).await.map_err(refused)?;
-                    if !health::has_ended(&earlier) {
-                        return Err(Obstacle::wait(document, "an earlier Job of this name has not finished"));
-                    }
-                    let uid = earlier["metadata"]["uid"].as_str();
-                    self.client.delete(&location.path, uid).await.map_err(refused)?;
-                }
-                applied => return applied.map_err(refused),
-            }
+        match applier.apply_over(live, &location.path, &manifest, tenure).await {
+            Err(error) if document.needs_replacing(&error) => {}
+            applied => return applied.map_err(refused),
         }
+        let earlier: Value = self.client.get(&location.path).await.map_err(refused)?;
+        if !health::has_ended(&earlier) {
+            return Err(Obstacle::wait(document, "an earlier Job of this name has not finished"));
+        }
+        self.client.delete(&location.path, earlier["metadata"]["uid"].as_str()).await.map_err(refused)?;
         Ok((Outcome::Created, applier.force(&location.path, &manifest).await.map_err(refused)?))
     }
 

@@ -166,13 +166,16 @@ impl TargetArgs {
     async fn open(&self) -> Result<Target> {
         let (client, inventory) =
             (self.connection.connect().await?.client, self.inventory.as_deref().map(Inventory::named));
-        let payload::Record { objects: recorded, has_completed } = match &inventory {
+        let record = match &inventory {
             Some(inventory) => inventory.read(&client).await.context("cannot read the inventory")?,
             None => Default::default(),
         };
-        let phase =
-            if self.update || has_completed { payload::Phase::Update } else { payload::Phase::Install };
-        Ok(Target { client, inventory, recorded, phase })
+        let phase = if self.update || record.has_completed {
+            payload::Phase::Update
+        } else {
+            payload::Phase::Install
+        };
+        Ok(Target { client, inventory, recorded: record.all(), phase })
     }
 }
 

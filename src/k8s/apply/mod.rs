@@ -77,7 +77,17 @@ impl Applier<'_> {
         manifest: &Manifest,
         tenure: Tenure,
     ) -> Result<(Outcome, Value), Error> {
-        let live: Option<Value> = self.client.find(path).await?;
+        self.apply_over(self.client.find(path).await?, path, manifest, tenure).await
+    }
+
+    /// Like [`Self::apply`], for a caller that has read the object already.
+    pub async fn apply_over(
+        &self,
+        live: Option<Value>,
+        path: &str,
+        manifest: &Manifest,
+        tenure: Tenure,
+    ) -> Result<(Outcome, Value), Error> {
         let outcome = self.needed(manifest, live.as_ref(), tenure);
         match live {
             Some(live) if outcome == Outcome::Unchanged => return Ok((outcome, live)),
