@@ -152,6 +152,15 @@ mod tests {
     }
 
     #[test]
+    fn a_file_that_powershell_has_saved_is_read() {
+        let file = "\u{feff}contexts: [{context: {cluster: c, user: u}}]\r\nusers: [{name: u, user: {token: t}}]\r\n\
+                    clusters: [{name: c, cluster: {server: 'https://guest'}}]\r\n";
+        for bytes in [file.into(), Vec::from_iter(file.encode_utf16().flat_map(u16::to_le_bytes))] {
+            assert_eq!(vet(&bytes, Allowances::default()).unwrap().cluster_url.host(), Some("guest"));
+        }
+    }
+
+    #[test]
     fn unsafe_and_broken_fields_are_refused_by_name_and_never_quoted() {
         for (section, field, value) in [
             ("user", "exec", json!({"command": "hunter2"})),

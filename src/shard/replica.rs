@@ -5,7 +5,8 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use prometheus::IntGaugeVec;
@@ -107,11 +108,13 @@ impl Replica<'_> {
             }
             self.hold_shard(shard, claims[shard].subscribe()).await;
         });
+        // Unlike `join_all`, it polls only the holder that was woken.
+        let holders = FuturesUnordered::from_iter(holders).count();
         let steer = async {
             tokio::select! { () = stop => {}, () = self.steer(&claims) => {}}
             claims.iter().chain([&membership]).for_each(|claim| _ = claim.send_replace(Claim::Resign));
         };
-        tokio::join!(biased; steer, join_all(holders), self.belong(membership.subscribe()));
+        tokio::join!(biased; steer, holders, self.belong(membership.subscribe()));
     }
 
     async fn hold_shard(&self, number: usize, claim: watch::Receiver<Claim>) {
