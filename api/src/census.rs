@@ -64,6 +64,11 @@ impl KubeletCensus {
         let rest = [self.other, self.unparsable.count, self.unreported.count];
         self.versions.iter().map(|group| group.nodes.count).chain(rest).fold(0, u32::saturating_add)
     }
+
+    /// How many nodes there are, counted or not.
+    pub fn total(&self) -> u32 {
+        self.counted().saturating_add(self.excluded)
+    }
 }
 
 /// Some nodes.

@@ -177,7 +177,7 @@ impl Args {
             ConditionStatus::Unknown => Verdict::Unknown,
         });
         let census = census.ok();
-        let nodes = census.map(|census| census.counted().saturating_add(census.excluded));
+        let nodes = census.map(KubeletCensus::total);
         let excluded = census.map(|census| census.excluded);
         ClusterOutcome {
             cluster,

@@ -96,13 +96,10 @@ impl Reader {
         for cluster in &mut clusters {
             let live: Vec<_> =
                 leases.iter().filter(|lease| liveness::shows_manager(lease, &cluster.key, now)).collect();
-            let doubt = match live.iter().all(|lease| Doubts::on(lease).outweigh(&cluster.key, now)) {
-                true if live.is_empty() => Some(NO_MANAGER),
-                true => Some(UNCONFIRMED),
-                false => None,
-            };
-            cluster.is_stale = doubt.is_some();
-            if let Some(message) = doubt {
+            let is_vouched_for = live.iter().any(|lease| !Doubts::on(lease).outweigh(&cluster.key, now));
+            cluster.is_stale = !is_vouched_for;
+            if cluster.is_stale {
+                let message = if live.is_empty() { NO_MANAGER } else { UNCONFIRMED };
                 cluster.evidence.census = Err(Unknown::waiting(message));
             }
         }

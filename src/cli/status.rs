@@ -100,7 +100,7 @@ impl Row {
             namespace: cluster.key.namespace.clone(),
             name: cluster.key.name.clone(),
             stale: cluster.is_stale,
-            nodes: census.map(|census| census.counted().saturating_add(census.excluded)),
+            nodes: census.map(|census| census.total()),
             excluded: census.map(|census| census.excluded),
             oldest: evidence.oldest,
             minimum: evidence.settings.floor.clone().ok().flatten(),

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::placement::{self, Placement};
-use crate::k8s::{Client, Error, Key, Lanes, Observed, Pacer, Tracked, path};
+use crate::k8s::{Client, Error, Key, Lanes, Observed, Pacer, Tracked, path, write};
 use crate::mode::{Mode, Pause};
 
 const FIELD_MANAGER: &str = "plimsoll-hostedcluster";
@@ -103,7 +103,5 @@ fn blank(cluster: &Key, place: &Key) -> HostedControlPlane {
 
 /// Deletes a control plane that we created. Its namespace stays: others may keep things there.
 pub async fn remove(client: &Client, hcp: &HostedControlPlane) -> Result<(), Error> {
-    client
-        .delete(&path::object::<HostedControlPlane>(&Key::of(&hcp.metadata)), hcp.metadata.uid.as_deref())
-        .await
+    write::delete(client, hcp).await
 }

@@ -39,6 +39,11 @@ where
     Ok(written)
 }
 
+/// Deletes the object that was read, and no later one of its name. It may be gone already.
+pub async fn delete<K: Resource<DynamicType = ()>>(client: &Client, read: &K) -> Result<(), Error> {
+    client.delete(&path::object::<K>(&Key::of(read.meta())), read.meta().uid.as_deref()).await
+}
+
 /// The RFC 7386 patch from `old` to `new`.
 fn merge_diff(old: &Value, new: &Value) -> Option<Value> {
     let (Value::Object(old), Value::Object(new)) = (old, new) else {

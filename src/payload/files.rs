@@ -15,7 +15,6 @@ const MAX_FILES: usize = 10_000;
 #[derive(Default)]
 pub struct Files {
     pub(super) entries: BTreeMap<String, Option<Vec<u8>>>,
-
     /// Counts replaced files too, so that it bounds the work as well as the memory.
     bytes: usize,
 }

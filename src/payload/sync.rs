@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -17,7 +17,7 @@ use super::assignment::assign;
 use super::doubts::UNCONFIRMED;
 use super::holder::{Sighting, holder_of};
 use super::{Claim, Doubts, Holder, Identity, Notes, ROLE, SHARDS, Tenure};
-use crate::k8s::{Index, Key, path};
+use crate::k8s::{Index, Key, path, write};
 use crate::text::sha256;
 
 /// Label: tells apart installations that serve different namespaces.
@@ -99,7 +99,6 @@ impl Replica<'_> {
     /// Runs until `stop` completes, and then hands everything back.
     pub async fn run(&self, has_work: [bool; SHARDS], stop: impl Future<Output = ()>) {
         let claims: [_; SHARDS] = std::array::from_fn(|_| watch::Sender::new(Claim::Yield));
-
         let membership = watch::Sender::new(Claim::Hold);
 
         let holders = (0..SHARDS).map(async |shard| {
@@ -111,7 +110,7 @@ impl Replica<'_> {
         // Unlike `join_all`, it polls only the holder that was woken.
         let holders = FuturesUnordered::from_iter(holders).count();
         let steer = async {
-            tokio::select! { () = stop => {}, () = self.steer(&claims) => {}}
+            tokio::select! { () = stop => {}, () = self.steer(&claims) => {} }
             claims.iter().chain([&membership]).for_each(|claim| _ = claim.send_replace(Claim::Resign));
         };
         tokio::join!(biased; steer, holders, self.belong(membership.subscribe()));
@@ -204,12 +203,8 @@ impl Replica<'_> {
 
             // Litter from a killed replica. One that was only cut off creates its Lease again.
             if let Some(lease) = dead {
-                let path = path::object::<Lease>(&Key::of(&lease.metadata));
-                _ = tokio::time::timeout_at(
-                    wake_at,
-                    self.identity.client.delete(&path, lease.metadata.uid.as_deref()),
-                )
-                .await;
+                _ = tokio::time::timeout_at(wake_at, write::delete(&self.identity.client, &lease.object))
+                    .await;
             }
             _ = tokio::time::timeout_at(wake_at, self.leases_changed.notified()).await;
         }

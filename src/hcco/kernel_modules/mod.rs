@@ -24,9 +24,8 @@ use super::Context;
 use super::feature::{Feature, Turn, Verdict, drive, with_finalizer, withdraw_finalizer};
 use crate::guest::{NodePatch, SlimNode, list_nodes};
 use crate::k8s::events::{Notice, Outbox};
-use crate::k8s::write::set_entry;
+use crate::k8s::write::{self, set_entry};
 use crate::k8s::{Client, Error, Key, Mirror, Observed, path};
-
 use crate::telemetry::series::{Gauge, Series};
 use crate::text::printable;
 
@@ -149,8 +148,7 @@ impl Guest<'_> {
         let (configs, orphans): (Vec<_>, Vec<_>) =
             self.configs.all().into_iter().partition(|config| nodes.contains_key(&config.name_any()));
         for orphan in orphans {
-            let path = path::object::<NodeModulesConfig>(&Key::of(&orphan.metadata));
-            turn.note(guest.delete(&path, orphan.metadata.uid.as_deref()).await.map(|()| true));
+            turn.note(write::delete(guest, &orphan.object).await.map(|()| true));
         }
         for (key, known) in &modules {
             let has_pods = jobs.values().flatten().any(|(_, job)| key_of(&job.entry) == *key);
@@ -247,10 +245,7 @@ impl Guest<'_> {
         if pod.metadata.deletion_timestamp.is_some() {
             return Ok(released);
         }
-        guest
-            .delete(&path::object::<Pod>(&Key::of(&pod.metadata)), pod.metadata.uid.as_deref())
-            .await
-            .map(|()| true)
+        write::delete(guest, pod).await.map(|()| true)
     }
 
     /// Its counts, its finalizer, and the word on why it is refused.

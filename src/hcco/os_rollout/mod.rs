@@ -25,7 +25,7 @@ use super::Context;
 use super::feature::{Feature, Turn, drive};
 use crate::guest::NodePatch;
 use crate::k8s::events::{Notice, Outbox};
-use crate::k8s::{Error, Key, Mirror, path};
+use crate::k8s::{Error, Key, Mirror, path, write};
 use crate::telemetry::series::{Gauge, Series};
 
 const FIELD_MANAGER: &str = "plimsoll-os-rollout";
@@ -122,8 +122,7 @@ impl Guest {
         if guest.find_metadata::<IgnoredAny>(&path::object::<Node>(&Key::new("", name))).await?.is_some() {
             return Ok(false);
         }
-        let path = path::object::<OsInstance>(&Key::of(&instance.metadata));
-        guest.delete(&path, instance.metadata.uid.as_deref()).await.map(|()| true)
+        write::delete(guest, instance).await.map(|()| true)
     }
 
     /// Finishes what a crash, a deleted OS or a finished node has left on one member.

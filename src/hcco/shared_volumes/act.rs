@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::decide::{self, Need};
 use super::{FIELD_MANAGER, objects};
-use crate::k8s::{Client, Error, Key, path};
+use crate::k8s::{Client, Error, Key, path, write};
 
 /// Decides again from live objects, because the caches lag and see only what carries our label.
 pub async fn act(guest: &Client, shared: &SharedVolume) -> Result<Need, Error> {
@@ -81,6 +81,6 @@ async fn holds_on_to_data(guest: &Client, claim: Option<&PersistentVolumeClaim>)
 }
 
 async fn delete<K: Resource<DynamicType = ()>>(guest: &Client, object: Option<&K>) -> Result<(), Error> {
-    let Some(metadata) = object.map(K::meta) else { return Ok(()) };
-    guest.delete(&path::object::<K>(&Key::of(metadata)), metadata.uid.as_deref()).await
+    let Some(object) = object else { return Ok(()) };
+    write::delete(guest, object).await
 }
