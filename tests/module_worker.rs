@@ -34,6 +34,16 @@ fn a_dry_run_finds_modules_in_order_and_passes_text_as_text() {
     assert_contains(load(json!({})).exits(2), "names no module");
 }
 
+#[test]
+fn raw_arguments_replace_all_of_ours() {
+    let scratch = Scratch::new().unwrap();
+    let config =
+        json!({"kernelVersion": "6", "modprobe": {"rawArgs": {"load": ["a", "b"], "unload": ["c"]}}});
+    let mut command = plimsoll();
+    command.args(["worker", "kmod", "load", "--modprobe", "echo"]);
+    assert_eq!(run(command.arg(scratch.write("config", config.to_string()).unwrap())).stdout(), "a b\n");
+}
+
 const INIT: &str = r#"#!/bin/busybox sh
 /bin/busybox mount -t proc proc /proc
 /bin/busybox mount -t sysfs sysfs /sys

@@ -24,7 +24,6 @@ pub struct Worker {
     /// The kernel's setting that is pointed at it
     #[arg(long, default_value = "/sys/module/firmware_class/parameters/path", value_name = "FILE")]
     firmware_class_path: PathBuf,
-
     /// Have modprobe only print its plan, for the configuration's kernel
     #[arg(long)]
     dry_run: bool,
@@ -152,7 +151,7 @@ impl Worker {
         Ok(())
     }
 
-    /// With no `root`, the arguments are the user's own, and only the settings and a dry run's are added.
+    /// With no `root`, the arguments are the user's own, and nothing but a dry run's is added.
     fn run(
         &self,
         config: &ModuleConfig,
@@ -165,9 +164,8 @@ impl Worker {
             command.args(["-n", "-S", &config.kernel_version]);
         }
         let settings = loading_order(config).context("cannot write the loading order")?;
-        command.arg("-C").arg(settings.path());
         if let Some(root) = root {
-            command.arg(flags).arg(root);
+            command.arg("-C").arg(settings.path()).arg(flags).arg(root);
         }
         let status = command
             .args(arguments)
