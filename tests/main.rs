@@ -23,6 +23,7 @@ mod pausing;
 mod payload_cli;
 mod providers;
 mod real_kubelets;
+mod released;
 mod releases;
 mod replicas;
 mod shared_volumes;
