@@ -11,11 +11,12 @@ mod hostedcluster;
 mod k8s;
 mod kubelet;
 mod manager;
+mod message;
 mod mode;
 mod payload;
+mod settings;
 mod shard;
 mod telemetry;
-mod text;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -14,7 +14,7 @@ fn excluded_nodes_do_not_count_but_always_show() {
             .unwrap()
     };
     label(json!("virtual-kubelet"));
-    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager(&[]));
+    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.reporting_manager(&[]));
     cluster.annotate("exclude-nodes", " ");
     cluster.expect(SATISFIED, "False/KubeletTooOld");
 
@@ -36,7 +36,8 @@ fn a_census_taken_with_other_settings_is_not_believed() {
     let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager_for_hccos());
     cluster.annotate("exclude-nodes", "!real");
     let hcco = world.hcco(&cluster, &[]);
-    cluster.expect(SATISFIED, "True/NoNodes");
+    cluster.expect_saying(SATISFIED, "Unknown/KubeletVersionUnknown", "Every node is excluded");
+    world.cli("check a --minimum-kubelet-version 1.32").exits(3);
     hcco.process.signal(Signal::STOP).unwrap();
     cluster.annotate("exclude-nodes", Value::Null);
     cluster.expect_saying(SATISFIED, "Unknown/WaitingForCensus", "current settings");
@@ -48,7 +49,7 @@ fn a_census_taken_with_other_settings_is_not_believed() {
 fn empty_huge_and_hostile_versions_never_read_as_safe() {
     let world = World::new();
     world.nodes(&[("odd", "")]);
-    let (cluster, manager) = (world.cluster("a", Some("1.30")), world.manager(&[]));
+    let (cluster, manager) = (world.cluster("a", Some("1.30")), world.reporting_manager(&[]));
     cluster.expect_saying(SATISFIED, "Unknown/KubeletVersionUnknown", "reported yet");
     world.nodes(&[("good", "v1.33.0")]);
 
@@ -74,7 +75,7 @@ fn many_versions_and_long_names_make_a_bounded_census() {
     for patch in 0..40 {
         world.nodes(&[(&format!("{}{patch}", "n".repeat(250)), &format!("v1.29.{patch}"))]);
     }
-    let (cluster, _manager) = (world.cluster("a", Some("1.30")), world.manager(&[]));
+    let (cluster, _manager) = (world.cluster("a", Some("1.30")), world.reporting_manager(&[]));
     let message = cluster.expect_saying(SATISFIED, "False/KubeletTooOld", "40 of 40 nodes");
     assert!(message.len() < 1024 && message.ends_with("lower the minimum."), "{message}");
     let census = &cluster.control_plane()["status"]["kubelets"];
@@ -87,7 +88,7 @@ fn many_versions_and_long_names_make_a_bounded_census() {
 #[test]
 fn an_invalid_floor_is_quoted_and_heals() {
     let world = World::new();
-    let (cluster, _manager) = (world.cluster("a", Some("4.17.0")), world.manager(&[]));
+    let (cluster, _manager) = (world.cluster("a", Some("4.17.0")), world.reporting_manager(&[]));
     cluster.expect_saying(SATISFIED, "False/InvalidMinimum", "OpenShift 4.17 is Kubernetes 1.30");
     cluster.set_floor("1\n".repeat(50_000));
     assert!(cluster.expect_saying(SATISFIED, "False/InvalidMinimum", r#""1\n1\n"#).len() < 1024);
@@ -101,7 +102,7 @@ fn an_invalid_floor_is_quoted_and_heals() {
 fn upstream_data_every_version_seen_in_the_wild() {
     let world = World::new();
     world.nodes(&[("node", "")]);
-    let (cluster, _manager) = (world.cluster("a", Some("1.0")), world.manager(&[]));
+    let (cluster, _manager) = (world.cluster("a", Some("1.0")), world.reporting_manager(&[]));
     let table = read(shared_data("kubelet-versions.tsv"));
     assert!(table.lines().count() > 30);
     for row in table.lines().skip(1).map(|line| line.split('\t').collect::<Vec<_>>()) {

@@ -181,6 +181,6 @@ fn the_upgrade_step_adds_fields_and_keeps_data() {
         .args(["apply", "--server-side", "--force-conflicts", "-f"])
         .arg(repository("deploy/crds.yaml")))
     .exits(0);
-    let _manager = world.manager(&[]);
+    let _manager = world.reporting_manager(&[]);
     cluster.expect(SATISFIED, "True/NoNodes");
 }

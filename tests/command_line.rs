@@ -30,7 +30,7 @@ fn the_feature_set_can_come_from_the_environment() {
 fn the_crds_take_stock_fields_refuse_a_misspelt_floor_and_print_the_verdict() {
     let world = World::new();
     world.nodes(&[("node", "v1.30.4")]);
-    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager(&[]));
+    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.reporting_manager(&[]));
     let strictly = |spec| {
         world.api().patch(&format!("{}?fieldValidation=Strict", cluster.path()), &json!({"spec": spec}))
     };

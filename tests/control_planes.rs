@@ -11,7 +11,7 @@ fn uid(cluster: &Cluster) -> Value {
 #[test]
 fn they_follow_their_clusters_even_while_the_manager_is_down() {
     let world = World::new();
-    let manager = world.manager(&[]);
+    let manager = world.reporting_manager(&[]);
     let [deleted_live, deleted, recreated] =
         ["live", "deleted", "recreated"].map(|name| world.cluster(name, Some("1.32")));
     for cluster in [&deleted_live, &deleted, &recreated] {
@@ -31,7 +31,7 @@ fn they_follow_their_clusters_even_while_the_manager_is_down() {
     recreated.create(Some("1.32"));
     world.nodes(&[("old", "v1.30.0")]);
     let history = recreated.history();
-    let _manager = world.manager(&[]);
+    let _manager = world.reporting_manager(&[]);
 
     becomes(|| deleted.control_plane(), Value::Null);
     let mut verdicts = history.map(|hc| condition(&hc, SATISFIED)["status"].clone());
@@ -49,7 +49,7 @@ fn they_follow_their_clusters_even_while_the_manager_is_down() {
 fn of_two_clusters_that_map_to_one_namespace_one_waits() {
     let world = World::new();
     let pair = ["a.b", "a-b"].map(|name| world.cluster(name, Some("1.32")));
-    let _manager = world.manager(&[]);
+    let _manager = world.reporting_manager(&[]);
     let winner = eventually("one to win", || {
         pair.iter()
             .position(|cluster| condition(&cluster.get(), SATISFIED)["status"] == "True")
@@ -69,7 +69,7 @@ fn of_two_clusters_that_map_to_one_namespace_one_waits() {
 #[test]
 fn a_name_too_long_for_a_namespace_is_reported() {
     let world = World::new();
-    let (cluster, _manager) = (world.cluster(&"n".repeat(60), None), world.manager(&[]));
+    let (cluster, _manager) = (world.cluster(&"n".repeat(60), None), world.reporting_manager(&[]));
     cluster.expect_saying(VALID, "False/InvalidConfiguration", "longer than 63 characters");
 }
 
@@ -83,7 +83,7 @@ fn one_that_we_did_not_create_is_neither_adopted_nor_deleted() {
         "metadata": {"namespace": cluster.control_plane_namespace(), "name": "a",
                      "annotations": {"hypershift.openshift.io/cluster": format!("{}/a", world.namespace)}},
     }));
-    let manager = world.manager(&[]);
+    let manager = world.reporting_manager(&[]);
     cluster.expect_saying(VALID, "False/InvalidConfiguration", "Plimsoll did not create it");
     cluster.delete();
     becomes(|| manager.metric(&["name=\"a\""]), None);
@@ -106,7 +106,7 @@ fn a_cluster_that_does_not_decode_says_so_and_harms_no_other() {
     let [bad, good] = ["bad", "good"].map(|name| world.cluster(name, Some("1.32")));
     eventually("the new schema", || world.api().patch(&bad.path(), &json!({"spec": {"pausedUntil": [1]}})));
 
-    let _manager = world.manager(&[]);
+    let _manager = world.reporting_manager(&[]);
     good.expect(SATISFIED, "True/NoNodes");
     bad.expect_saying(SATISFIED, "Unknown/InvalidSetting", "spec.pausedUntil");
     bad.patch_spec(json!({"pausedUntil": null}));

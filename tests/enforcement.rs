@@ -22,7 +22,7 @@ fn policies(world: &World) -> Vec<Value> {
 fn armed() -> (World, Cluster, Daemon) {
     let world = World::new();
     world.nodes(&[("node", "v1.34.0")]);
-    let (cluster, manager) = (world.cluster("a", Some("1.32")), world.enforcing_manager(&[]));
+    let (cluster, manager) = (world.cluster("a", Some("1.32")), world.manager(&[]));
     cluster.expect(ENFORCED, "True/AsExpected");
     (world, cluster, manager)
 }
@@ -50,7 +50,7 @@ fn an_old_node_cannot_join_but_a_rollback_shows() {
 #[test]
 fn a_floor_arms_only_when_it_locks_nobody_out() {
     let world = World::new();
-    let (cluster, manager) = (world.cluster("a", Some("1.31")), world.enforcing_manager(&[]));
+    let (cluster, manager) = (world.cluster("a", Some("1.31")), world.manager(&[]));
     cluster.expect_saying(ENFORCED, "False/WaitingForNodes", "no floor is armed");
     assert!(policies(&world).is_empty());
     world.nodes(&[("node", "v1.31.0")]);
@@ -59,7 +59,7 @@ fn a_floor_arms_only_when_it_locks_nobody_out() {
     cluster.set_floor("1.33");
     cluster.expect_saying(ENFORCED, "False/WaitingForNodes", "1.31.0 stays armed");
     manager.stop();
-    let _manager = world.enforcing_manager(&[]);
+    let _manager = world.manager(&[]);
     cluster.set_floor("1.99");
     cluster.expect_saying(ENFORCED, "False/AboveAPIServer", "1.31.0 stays armed");
     cluster.set_floor("bogus");
@@ -140,7 +140,7 @@ fn drift_is_mended_and_a_restart_writes_nothing() {
             .count()
     };
     let (before, watched) = (writes(), watches());
-    let _manager = world.enforcing_manager(&[]);
+    let _manager = world.manager(&[]);
     becomes(watches, watched + 1);
     assert_eq!(writes(), before);
 }
@@ -157,7 +157,7 @@ fn each_cluster_has_its_own_policy_which_goes_with_it_or_with_the_gate() {
 
     manager.stop();
     others[0].delete();
-    let manager = world.enforcing_manager(&[]);
+    let manager = world.manager(&[]);
     becomes(|| policies(&world).len(), 4);
     manager.stop();
     let _gate_off = Daemon::start(&mut world.manager_command());
@@ -179,7 +179,7 @@ fn a_guest_that_cannot_enforce_says_so_and_goes_on_reporting() {
                 .unwrap();
         let world = World::on(shared_management(), Some(guest));
         world.nodes(&[("node", "v1.34.0")]);
-        let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.enforcing_manager(&[]));
+        let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager(&[]));
         cluster.expect_saying(ENFORCED, "False/Unsupported", cause);
         cluster.expect(SATISFIED, "True/AsExpected");
     }
@@ -197,7 +197,7 @@ fn an_api_server_that_comes_back_without_its_plugin_is_found_out() {
     world.nodes(&[("node", "v1.34.0")]);
     let cluster = world.cluster("a", Some("1.32"));
     cluster.set_kubeconfig(&address.reroute(world.guest_kubeconfig()));
-    let _manager = world.enforcing_manager(&[]);
+    let _manager = world.manager(&[]);
     cluster.expect(ENFORCED, "True/AsExpected");
 
     address.set_backends(&[world.guest.port()]);

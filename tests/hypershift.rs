@@ -73,7 +73,7 @@ fn upstream_data_both_sides_settle() {
     let generations =
         || [cluster.get(), cluster.control_plane()].map(|object| object["metadata"]["generation"].clone());
     let before = generations();
-    let manager = world.manager(&[]);
+    let manager = world.reporting_manager(&[]);
 
     let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
@@ -118,7 +118,7 @@ fn upstream_data_the_service_network_kubeconfig_is_preferred_and_its_host_rewrit
         ApiServer::start(etcd(), &host, &ServerOptions { names: vec![host.clone()], ..Default::default() })
             .unwrap();
     internal.api().create(&objects::node("internal", "v1.30.0")).unwrap();
-    let _manager = world.manager(&["--allow-guest-proxy-url"]);
+    let _manager = world.reporting_manager(&["--allow-guest-proxy-url"]);
     cluster.expect(SATISFIED, "True/NoNodes");
 
     // The tunnel stands in for the cluster's DNS.
@@ -149,7 +149,7 @@ fn upstream_data_only_the_linked_control_plane_is_used_and_none_is_brought_back(
         world.api().patch(&cluster.control_plane_path(), &patch).unwrap()
     };
     let foreign = link("other/a");
-    let manager = world.manager(&[]);
+    let manager = world.reporting_manager(&[]);
     cluster.expect_saying(SATISFIED, "Unknown/InvalidSetting", "is not this cluster's");
     assert_eq!(cluster.control_plane(), foreign);
     link(&format!("{}/a", world.namespace));
@@ -187,7 +187,7 @@ fn upstream_data_crds_applied_over_ours_are_hypershifts_though_our_label_stays()
             )
             .unwrap();
     }
-    world.manager(&[]).logs("mode=Hypershift");
+    world.reporting_manager(&[]).logs("mode=Hypershift");
 }
 
 #[test]

@@ -226,7 +226,7 @@ fn what_is_not_supported_is_refused_whole_and_the_gate_takes_its_finalizers_alon
     bed.in_guest().patch(MODULE, &json!({"spec": {"moduleLoader": {"container": container(None)}}})).unwrap();
     worker(&bed, "a", "load", "any-6.1.0");
     manager.stop();
-    let _gate_off = bed.manager(&[]);
+    let _gate_off = bed.reporting_manager(&[]);
     becomes(
         || {
             [bed.object(MODULE), workers(&bed, "a").remove(0)]

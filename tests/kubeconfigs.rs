@@ -7,7 +7,7 @@ fn each_bad_secret_is_named_and_heals_without_a_restart() {
     let world = World::new();
     world.nodes(&[("node", "v1.33.0")]);
     let (cluster, manager) =
-        (world.handle("a"), world.manager(&["--guest-grace-period=6s", "--log-level=debug"]));
+        (world.handle("a"), world.reporting_manager(&["--guest-grace-period=6s", "--log-level=debug"]));
     cluster.create(Some("1.32"));
     cluster.expect_saying(SATISFIED, "Unknown/InvalidKubeconfig", "a-admin-kubeconfig does not exist");
     cluster.expect(VALID, "Unknown/InvalidKubeconfig");
@@ -47,7 +47,7 @@ fn each_bad_secret_is_named_and_heals_without_a_restart() {
 fn a_rotated_secret_is_used_without_a_flap() {
     let world = World::new();
     world.nodes(&[("node", "v1.33.0")]);
-    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager(&[]));
+    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.reporting_manager(&[]));
     cluster.expect(SATISFIED, "True/AsExpected");
     let history = cluster.history();
 
@@ -73,7 +73,7 @@ fn a_rotated_secret_is_used_without_a_flap() {
 #[test]
 fn a_server_override_is_still_verified_against_the_original_name() {
     let world = World::new();
-    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager(&["--guest-grace-period=6s"]));
+    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.reporting_manager(&["--guest-grace-period=6s"]));
     cluster.annotate("server", world.guest.url());
     cluster.expect(SATISFIED, "True/NoNodes");
     let mut kubeconfig = world.guest_kubeconfig();

@@ -49,7 +49,7 @@ fn mixed_world() -> (World, Cluster) {
 #[test]
 fn in_one_process() {
     let (world, cluster) = mixed_world();
-    let manager = world.manager(&[]);
+    let manager = world.reporting_manager(&[]);
     walk_the_chain(&world, &cluster);
     manager.stop();
 }
@@ -70,7 +70,7 @@ fn with_an_external_hcco() {
 fn the_five_upstream_cases() {
     let world = World::new();
     world.nodes(&[("node", "v1.30.0")]);
-    let _manager = world.manager(&[]);
+    let _manager = world.reporting_manager(&[]);
     assert_eq!(
         world.cluster("no-node-object", None).expect(VALID, "True/AsExpected"),
         "Configuration passes validation"
@@ -95,7 +95,7 @@ fn the_five_upstream_cases() {
 #[test]
 fn a_cluster_scaled_to_zero_loses_its_oldest_version() {
     let (world, cluster) = mixed_world();
-    let _manager = world.manager(&[]);
+    let _manager = world.reporting_manager(&[]);
     cluster.expect(SATISFIED, "False/KubeletTooOld");
     world.guest.api().delete("/api/v1/nodes").unwrap();
     cluster.expect(SATISFIED, "True/NoNodes");
@@ -108,7 +108,7 @@ fn a_cluster_scaled_to_zero_loses_its_oldest_version() {
 #[test]
 fn nothing_is_written_across_a_thousand_heartbeats_and_a_restart() {
     let (world, cluster) = mixed_world();
-    let manager = world.manager(&[]);
+    let manager = world.reporting_manager(&[]);
     cluster.expect(SATISFIED, "False/KubeletTooOld");
 
     let before = world.writes().len();
@@ -127,7 +127,7 @@ fn nothing_is_written_across_a_thousand_heartbeats_and_a_restart() {
     assert_eq!(world.writes()[before..].len(), 2, "{:#?}", world.writes());
 
     manager.stop();
-    let manager = world.manager(&[]);
+    let manager = world.reporting_manager(&[]);
     becomes(|| manager.metric(&["plimsoll_guest_up"]), Some(1.0));
     world.set_kubelet("old", "v1.30.6");
     becomes(|| cluster.oldest(), "1.30.6");
@@ -138,7 +138,7 @@ fn nothing_is_written_across_a_thousand_heartbeats_and_a_restart() {
 #[test]
 fn status_that_someone_removes_comes_back_and_theirs_survives() {
     let (world, cluster) = mixed_world();
-    let _manager = world.manager(&[]);
+    let _manager = world.reporting_manager(&[]);
     cluster.expect(SATISFIED, "False/KubeletTooOld");
 
     let theirs = json!({"type": "Theirs", "status": "True", "reason": "R", "message": "", "lastTransitionTime": "2026-01-01T00:00:00.5Z"});
@@ -153,7 +153,7 @@ fn status_that_someone_removes_comes_back_and_theirs_survives() {
 #[test]
 fn series_follow_the_cluster_and_vanish_with_it() {
     let (world, cluster) = mixed_world();
-    let manager = world.manager(&["--log-format=json"]);
+    let manager = world.reporting_manager(&["--log-format=json"]);
     cluster.expect(SATISFIED, "False/KubeletTooOld");
     for series in [
         &["plimsoll_kubelet_oldest_version_info", "version=\"1.30.4\""][..],
@@ -187,7 +187,7 @@ fn series_follow_the_cluster_and_vanish_with_it() {
 #[test]
 fn with_the_gate_off_it_only_withdraws() {
     let (world, cluster) = mixed_world();
-    let manager = world.manager(&[]);
+    let manager = world.reporting_manager(&[]);
     cluster.expect(SATISFIED, "False/KubeletTooOld");
     manager.stop();
     let untouched = world.cluster("untouched", Some("1.32.0"));

@@ -26,7 +26,7 @@ fn words(table: &str) -> Vec<String> {
 }
 
 fn every_command_answers(world: &World, cluster: &Cluster) {
-    let _manager = world.manager(&[]);
+    let _manager = world.reporting_manager(&[]);
     cluster.expect(SATISFIED, "False/KubeletTooOld");
     let row = words(&world.cli("status").stdout()).remove(1);
     assert!(
@@ -88,7 +88,7 @@ fn what_is_unknown_is_never_safe() {
     let [fine, below] =
         [("fine", "1.30"), ("z-below", "1.33")].map(|(name, floor)| world.cluster(name, Some(floor)));
     assert_contains(world.cli(CHECK).exits(3), "cannot tell");
-    let (dark, manager) = (world.handle("no-secret"), world.manager(&[]));
+    let (dark, manager) = (world.handle("no-secret"), world.reporting_manager(&[]));
     dark.create(None);
     fine.expect(SATISFIED, "True/AsExpected");
     below.expect(SATISFIED, "False/KubeletTooOld");
@@ -112,7 +112,7 @@ fn what_is_unknown_is_never_safe() {
 #[test]
 fn wait_and_watch_follow_an_upgrade() {
     let world = pooled_world(World::new());
-    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager(&[]));
+    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.reporting_manager(&[]));
     cluster.expect(SATISFIED, "False/KubeletTooOld");
     world.cli("check a --control-plane-version 1.35 --wait --timeout 0s").exits(1);
     let start = |line| {

@@ -6,7 +6,7 @@ use crate::harness::*;
 fn a_pause_stops_census_writes_and_its_old_census_is_not_believed_after() {
     let world = World::new();
     world.nodes(&[("node", "v1.33.0")]);
-    let (cluster, manager) = (world.cluster("a", Some("1.32")), world.manager(&[]));
+    let (cluster, manager) = (world.cluster("a", Some("1.32")), world.reporting_manager(&[]));
     cluster.expect(SATISFIED, "True/AsExpected");
 
     cluster.patch_spec(json!({"pausedUntil": "true"}));
@@ -29,7 +29,7 @@ fn a_pause_stops_census_writes_and_its_old_census_is_not_believed_after() {
 #[test]
 fn a_timed_pause_ends_by_itself() {
     let world = World::new();
-    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager(&[]));
+    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.reporting_manager(&[]));
     cluster.patch_spec(json!({"pausedUntil": "2999-01-01T00:00:00Z"}));
     cluster.expect_saying(SATISFIED, "Unknown/ReconciliationPaused", "until 2999-01-01T00:00:00Z");
     cluster.patch_spec(json!({"pausedUntil": chrono::Utc::now() + chrono::TimeDelta::seconds(3)}));

@@ -5,7 +5,7 @@ use crate::harness::*;
 fn follow_recipe(file: &str, secret: &str, key: &str, server: Option<&str>) {
     let world = World::new();
     world.nodes(&[("node", "v1.30.4")]);
-    let (cluster, _manager) = (world.handle("prod"), world.manager(&[]));
+    let (cluster, _manager) = (world.handle("prod"), world.reporting_manager(&[]));
     let mut kubeconfig = world.guest_kubeconfig();
     if let Some(server) = server {
         kubeconfig["clusters"][0]["cluster"]["server"] = json!(server);
@@ -43,7 +43,7 @@ fn a_credential_that_can_only_list_and_watch_nodes_is_enough() {
         world.guest.api().apply(&object).unwrap();
     }
     world.nodes(&[("node", "v1.30.4")]);
-    let (cluster, _manager) = (world.handle("a"), world.enforcing_manager(&[]));
+    let (cluster, _manager) = (world.handle("a"), world.manager(&[]));
     cluster.set_kubeconfig(&service_account_kubeconfig(&world.guest, "kube-system", "plimsoll-reader"));
     cluster.create(Some("1.32"));
     cluster.expect(SATISFIED, "False/KubeletTooOld");

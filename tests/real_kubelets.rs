@@ -89,7 +89,7 @@ fn an_old_kubelet_cannot_rejoin_and_a_rollback_is_never_hidden() {
             Ok(std::os::unix::net::UnixStream::connect("/run/containerd/containerd.sock")?)
         })
         .unwrap();
-    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.enforcing_manager(&[]));
+    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager(&[]));
     let joins = |program: &str, node: &str| {
         let mut kubelet = kubelet(&world, program, node);
         kubelet.wait_until("the node", || world.guest.api().get(&format!("/api/v1/nodes/{node}"))).unwrap();

@@ -47,7 +47,7 @@ impl Bed {
     fn manager(&self) -> Daemon {
         let flags = ["allowed", "plain-http"]
             .map(|kind| format!("--payload-{kind}-registries={}", self.registry.host));
-        self.world.manager(&[
+        self.world.reporting_manager(&[
             "--feature-gates=ReleasePayload=true",
             "--payload-resync-period=2s",
             "--guest-grace-period=10s",

@@ -24,7 +24,7 @@ fn replicas_share_the_guests_and_hand_them_over_without_a_write() {
     // No Lease can expire within this test, so every move is a hand-over.
     let start = || world.manager(&["--lease-duration=1h"]);
     let first = start();
-    clusters.iter().for_each(|cluster| _ = cluster.expect(SATISFIED, "True/AsExpected"));
+    clusters.iter().for_each(|cluster| _ = cluster.expect(ENFORCED, "True/AsExpected"));
     let writes = world.writes();
 
     let second = start();
@@ -170,7 +170,7 @@ fn a_changed_verdict_overtakes_a_backlog_of_bounded_width() {
     let world = World::on(new_management().into(), None);
     world.nodes(&[("node", "v1.33.0")]);
     let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager(&[]));
-    cluster.expect(SATISFIED, "True/AsExpected");
+    cluster.expect(ENFORCED, "True/AsExpected");
 
     // It takes each new control plane's creation, and never answers.
     let hanging = MockGuest::start(

@@ -76,7 +76,7 @@ fn volumes_bind_heal_and_stay_apart(crds: &[&str]) {
     becomes(|| manager.metric(&["plimsoll_shared_volumes", "Ready"]), Some(1.0));
     bed.assert_restart_is_quiet(manager, "shared-volumes").stop();
 
-    let _gate_off = bed.manager(&[]);
+    let _gate_off = bed.reporting_manager(&[]);
     becomes(
         || bed.object(&objects::path(&shared("a-b", "c", "")))["metadata"]["finalizers"].take(),
         Value::Null,

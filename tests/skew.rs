@@ -13,7 +13,7 @@ const UPGRADE: &str = "KubeletsAllowUpgrade";
 #[test]
 fn both_conditions_follow_the_nodes_and_the_policy() {
     let world = World::new();
-    let (cluster, manager) = (world.cluster("a", None), world.manager(&[]));
+    let (cluster, manager) = (world.cluster("a", None), world.reporting_manager(&[]));
     cluster.expect(SKEW, "True/NoNodes");
     world.nodes(&[("node", "v1.31.0")]);
     cluster.expect_saying(
@@ -49,7 +49,7 @@ fn two_api_server_minors_behind_one_address_do_not_flap() {
         (start(&["--emulated-version=1.33"]), World::on(shared_management(), Some(start(&[]))));
     let balancer = Proxy::to(&[world.guest.port()]);
     world.nodes(&[("node", "v1.34.0")]);
-    let (cluster, manager) = (world.handle("a"), world.manager(&["--guest-grace-period=6s"]));
+    let (cluster, manager) = (world.handle("a"), world.reporting_manager(&["--guest-grace-period=6s"]));
     cluster.set_kubeconfig(&balancer.reroute(world.guest_kubeconfig()));
     cluster.create(None);
     cluster.expect(SKEW, "True/AsExpected");

@@ -27,7 +27,7 @@ fn the_manager_names_what_is_missing_and_starts_once_it_is_there() {
         manager.get("/healthz").unwrap();
     };
 
-    let mut manager = world.manager(&[]);
+    let mut manager = world.reporting_manager(&[]);
     is_unready_for(&manager, "cannot get resource \"customresourcedefinitions\"");
     grant(&["customresourcedefinitions"]);
     is_unready_for(&manager, "is not installed");
@@ -37,7 +37,7 @@ fn the_manager_names_what_is_missing_and_starts_once_it_is_there() {
     manager.logs("lacks spec.configuration.node, status.oldestKubeletVersion: update it with `plimsoll crds");
 
     install(GATE);
-    let manager = world.manager(&[]);
+    let manager = world.reporting_manager(&[]);
     is_unready_for(&manager, "cannot list resource \"hostedclusters\"");
     grant(&["*"]);
     world.nodes(&[("node", "v1.33.0")]);

@@ -1,4 +1,4 @@
-//! Carries out one node's steps. Watches say when to look, and each look reads the API afresh.
+//! Carries out one node's steps. Watches say when to reconcile, and each pass reads the API afresh.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -19,8 +19,10 @@ use super::host::{self, Host, Verb};
 use super::step::{self, Step};
 use crate::guest::{NodePatch, SlimNode};
 use crate::k8s::decode::Revisions;
-use crate::k8s::{Change, Client, Error, Key, Observed, Pacer, Selector, Timing, Watcher, path, write};
-use crate::text::printable;
+use crate::k8s::{
+    Action, Change, Client, Driver, Error, Key, Observed, Reconciler, Selector, Timing, Watcher, path, write,
+};
+use crate::message::printable;
 
 const FIELD_MANAGER: &str = "plimsoll-agent";
 
@@ -35,11 +37,40 @@ pub struct Agent {
     pub host_timeout: Duration,
 }
 
-struct Look {
+struct Snapshot {
     node: SlimNode,
     instance: OsInstance,
     os: OsSpec,
     step: Step,
+}
+
+struct StepReconciler<'a> {
+    agent: &'a Agent,
+    changed: &'a Notify,
+    /// The mark for which this process has already called the host.
+    activated: Option<String>,
+}
+
+impl Reconciler for StepReconciler<'_> {
+    type Error = Error;
+
+    async fn reconcile(&mut self) -> Result<Action, Error> {
+        let Some(snapshot) = self.agent.read().await? else { return Ok(Action::await_change()) };
+        let reboot_deadline = match snapshot.step {
+            Step::AwaitReboot(left) => left.to_std().ok().map(|left| Instant::now() + left),
+            _ => None,
+        };
+        let wrote = self.agent.take(snapshot, &mut self.activated, self.changed).await?;
+        // The next step follows from this one, and need not wait for a watch.
+        Ok(Action::await_change()
+            .wrote(wrote)
+            .requeue_at(reboot_deadline)
+            .requeue_at(wrote.then(Instant::now)))
+    }
+
+    async fn changed(&mut self) {
+        self.changed.notified().await;
+    }
 }
 
 impl Agent {
@@ -51,10 +82,13 @@ impl Agent {
             path::collection::<Os>(""),
         ];
         let watches = paths.map(|path| {
-            let (mut watcher, changed) = (
-                Watcher::new(&self.client, path, Revisions, Timing::guest(Duration::from_secs(20))),
-                &changed,
-            );
+            // Long, because every node has three, and a watch that goes silent only delays a step.
+            let timing = Timing {
+                watch: Duration::from_secs(fastrand::u64(300..600)),
+                ..Timing::guest(Duration::from_secs(20))
+            };
+            let mut watcher = Watcher::new(&self.client, path, Revisions, timing);
+            let changed = &changed;
             Box::pin(async move {
                 loop {
                     if !matches!(watcher.next().await, Change::Alive) {
@@ -63,36 +97,15 @@ impl Agent {
                 }
             })
         });
+        let mut reconciler = StepReconciler { agent: self, changed: &changed, activated: None };
         tokio::select! {
             (never, ..) = futures::future::select_all(watches) => never,
-            never = self.reconcile(&changed) => never,
-        }
-    }
-
-    async fn reconcile(&self, changed: &Notify) -> Infallible {
-        let (mut pacer, mut activated) = (Pacer::new("agent"), None);
-        loop {
-            pacer.begin().await;
-            let (outcome, review_at) = match self.look().await {
-                Ok(Some(look)) => {
-                    let review_at = if let Step::AwaitReboot(left) = look.step {
-                        left.to_std().ok().map(|left| Instant::now() + left)
-                    } else {
-                        None
-                    };
-                    (self.take(look, &mut activated, changed).await, review_at)
-                }
-                other => (other.map(|_| false), None),
-            };
-            pacer.end(&outcome);
-            if outcome != Ok(true) {
-                tokio::select! { () = changed.notified() => {}, () = pacer.due(review_at) => {} }
-            }
+            never = Driver::new("agent").run(&mut reconciler) => never,
         }
     }
 
     /// The node before its instance: the controller writes them the other way round.
-    async fn look(&self) -> Result<Option<Look>, Error> {
+    async fn read(&self) -> Result<Option<Snapshot>, Error> {
         let node: SlimNode = self.client.get(&path::object::<Node>(&Key::new("", &self.node))).await?;
         let Some(instance) = self
             .client
@@ -111,10 +124,10 @@ impl Agent {
             Some(os) => self.client.find(&path::object::<Os>(&Key::new(&os.namespace, &os.name))).await?,
             None => None,
         };
-        let (os, patience) =
-            (os.map(|os| os.spec), TimeDelta::from_std(self.reboot_timeout).unwrap_or_default());
-        let step = step::next(&node, &instance, os.as_ref(), patience, Utc::now());
-        Ok(Some(Look { node, instance, os: os.unwrap_or_default(), step }))
+        let os = os.map(|os| os.spec);
+        let reboot_timeout = TimeDelta::from_std(self.reboot_timeout).unwrap_or_default();
+        let step = step::next(&node, &instance, os.as_ref(), reboot_timeout, Utc::now());
+        Ok(Some(Snapshot { node, instance, os: os.unwrap_or_default(), step }))
     }
 
     async fn create_instance(&self, node: &SlimNode) -> Result<(), Error> {
@@ -133,11 +146,11 @@ impl Agent {
     /// `activated` is the mark for which this process has already called the host.
     async fn take(
         &self,
-        look: Look,
+        snapshot: Snapshot,
         activated: &mut Option<String>,
         changed: &Notify,
     ) -> Result<bool, Error> {
-        let Look { node, instance, os, step } = &look;
+        let Snapshot { node, instance, os, step } = &snapshot;
         let mut wanted = instance.clone();
         if !matches!(step, Step::Rest | Step::AwaitReboot(_)) {
             tracing::info!(?step, "next");
@@ -167,7 +180,7 @@ impl Agent {
                 .call(Verb::Prepare, &host::image_request(os))
                 .await
                 .map(|()| wanted = instance.marked(STAGED, Some(&step::attempt(node, os)))),
-            Step::DrainAndActivate => return self.drain(&look).await,
+            Step::DrainAndActivate => return self.drain(&snapshot).await,
             // The host has rebooted already, and a second call would take it back to the old slot.
             Step::AwaitReboot(_) if instance.mark(ACTIVATED_IN) != Some(&self.boot_id) => Ok(()),
             // An earlier process may have made the call, so the node waits out its deadline all the same.
@@ -182,7 +195,7 @@ impl Agent {
                     biased;
                     () = self.reboot_is_off(*left, changed) => return Ok(true),
                     outcome = self.call(verb, &request) => {
-                        // The other branch may have been in the middle of a look.
+                        // The other branch may have been in the middle of a read.
                         changed.notify_one();
                         outcome
                     }
@@ -198,9 +211,10 @@ impl Agent {
         let overtaken = async {
             loop {
                 changed.notified().await;
-                let is_waiting =
-                    |look: Look| matches!(look.step, Step::AwaitReboot(_)) && look.node.spec.unschedulable;
-                if self.look().await.is_ok_and(|look| !look.is_some_and(is_waiting)) {
+                let is_waiting = |snapshot: Snapshot| {
+                    matches!(snapshot.step, Step::AwaitReboot(_)) && snapshot.node.spec.unschedulable
+                };
+                if self.read().await.is_ok_and(|snapshot| !snapshot.is_some_and(is_waiting)) {
                     return;
                 }
             }
@@ -213,13 +227,15 @@ impl Agent {
     }
 
     /// Only a drain that has finished, for an assignment that still stands, leads to the mark that allows a reboot.
-    async fn drain(&self, before: &Look) -> Result<bool, Error> {
-        let stands = |look: &Look| look.step == Step::DrainAndActivate && look.os == before.os;
-        let is_wanted =
-            async || self.look().await.map_or(true, |look| look.is_some_and(|look| stands(&look)));
+    async fn drain(&self, before: &Snapshot) -> Result<bool, Error> {
+        let stands =
+            |snapshot: &Snapshot| snapshot.step == Step::DrainAndActivate && snapshot.os == before.os;
+        let is_wanted = async || {
+            self.read().await.map_or(true, |snapshot| snapshot.is_some_and(|snapshot| stands(&snapshot)))
+        };
         let drained =
             drain(&self.client, &self.node, before.os.evictpodforce, self.drain_timeout, is_wanted).await;
-        let Some(Look { node, instance, os, .. }) = self.look().await?.filter(stands) else {
+        let Some(Snapshot { node, instance, os, .. }) = self.read().await?.filter(stands) else {
             return Ok(true);
         };
         match drained {
@@ -234,7 +250,7 @@ impl Agent {
             Ok(false) => Ok(true),
             Err(cause) => {
                 NodePatch::to(&node).lift_own_cordon().send(&self.client, FIELD_MANAGER).await?;
-                self.store(&instance, &failed(&instance, &cause)).await
+                self.store(&instance, &failed(&instance, &cause.to_string())).await
             }
         }
     }

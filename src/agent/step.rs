@@ -7,10 +7,12 @@ use plimsoll_api::os_rollout::{
 
 use super::host::image_request;
 use crate::guest::{NodePatch, SlimNode};
-use crate::text::{quote, sha256};
+use crate::k8s::sha256;
+use crate::message::quote;
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
+    /// Nothing to do.
     Rest,
     /// Lift our cordon, go idle, and drop the label.
     Release,
@@ -25,15 +27,18 @@ pub enum Step {
     Fail(String),
 }
 
-/// Names a request in a boot: what was staged in another boot, or for another image, does not count.
+/// Identifies a request within a boot, so that what was staged in another boot or for another image is stale.
 pub fn attempt(node: &SlimNode, os: &OsSpec) -> String {
     format!("{} {}", request_digest(os), node.status.node_info.boot_id)
 }
 
-/// Whether the drain that allowed a reboot was for this very request, and still holds.
+/// Whether the node was drained for this same request, and is still cordoned.
 pub fn is_still_asked_to_reboot(node: &SlimNode, instance: &OsInstance, os: &OsSpec) -> bool {
+    was_activated_for(instance, os) && node.spec.unschedulable
+}
+
+fn was_activated_for(instance: &OsInstance, os: &OsSpec) -> bool {
     instance.activation().is_some_and(|(_, request, _)| request == request_digest(os))
-        && node.spec.unschedulable
 }
 
 fn request_digest(os: &OsSpec) -> String {
@@ -45,63 +50,86 @@ pub fn next(
     node: &SlimNode,
     instance: &OsInstance,
     os: Option<&OsSpec>,
-    reboot_patience: TimeDelta,
+    reboot_timeout: TimeDelta,
     now: DateTime<Utc>,
 ) -> Step {
     // An idle instance holds no configuration, so acting on a label alone would reboot unconfigured.
     if !instance.is_assigned() {
         return if NodePatch::to(node).release().is_empty() { Step::Rest } else { Step::Release };
     }
-    let (spec, status, running) = (&instance.spec, &instance.status, &node.status.node_info.os_image);
-    let is_config = spec.nodestatus == CONFIG;
-    // A node that is going down keeps its cordon and its slot, even if its OS has been deleted.
-    let going_down = instance
-        .activation()
-        .filter(|(_, _, boot)| *boot == node.status.node_info.boot_id && instance.mark(FAILURE).is_none());
-    if let Some((time, ..)) = going_down {
-        let left = reboot_patience - (now - time).abs();
-        return if left > TimeDelta::zero() {
-            Step::AwaitReboot(left)
-        } else {
-            Step::Fail("it did not reboot in time".into())
-        };
+    let has_failed = instance.mark(FAILURE).is_some();
+    // A node that is about to reboot keeps its cordon and its slot, even if its OS has been deleted.
+    if let Some((since, _, boot_id)) = instance.activation()
+        && boot_id == node.status.node_info.boot_id
+        && !has_failed
+    {
+        return await_reboot(reboot_timeout - (now - since).abs());
     }
     let Some(os) = os else { return Step::Release };
-    if instance.mark(FAILURE).is_some()
-        || node.label(if is_config { CONFIGURING } else { UPGRADING }).is_none()
-    {
+    let is_config = instance.spec.nodestatus == CONFIG;
+    let label = if is_config { CONFIGURING } else { UPGRADING };
+    if has_failed || node.label(label).is_none() {
         return Step::Rest;
     }
-    if instance.activation().is_some_and(|(_, request, _)| request == request_digest(os))
-        && *running != os.osversion
-    {
+    let running = &node.status.node_info.os_image;
+    let has_image = *running == os.osversion;
+    if !has_image && was_activated_for(instance, os) {
         return Step::Fail(format!(
             "after its reboot it runs {}, not {}",
             quote(running),
             quote(&os.osversion)
         ));
     }
-    match *running == os.osversion {
-        _ if is_config != (os.opstype == CONFIG) => Step::Release,
-        true if spec.sysconfigs.version != os.sysconfigs.version => {
-            if is_config {
-                Step::Release
-            } else {
-                Step::RecopySysConfigs
-            }
-        }
-        true if spec.sysconfigs.version != status.sysconfigs.version => Step::ApplySysConfigs,
-        true => Step::Release,
-        false if is_config => Step::Fail(format!(
+    // The opstype has been edited since the node was assigned.
+    if is_config != (os.opstype == CONFIG) {
+        return Step::Release;
+    }
+    if has_image {
+        configure_step(instance, os)
+    } else if is_config {
+        Step::Fail(format!(
             "it runs {}, and the configuration is for {}",
             quote(running),
             quote(&os.osversion)
-        )),
-        false if spec.upgradeconfigs.version != os.upgradeconfigs.version => Step::Release,
-        false if spec.upgradeconfigs.version != status.upgradeconfigs.version => Step::ApplyUpgradeConfigs,
-        false if os.opstype == UPGRADE && instance.mark(STAGED) != Some(&attempt(node, os)) => Step::Stage,
-        false if !node.spec.unschedulable => Step::Cordon,
-        false => Step::DrainAndActivate,
+        ))
+    } else {
+        upgrade_step(node, instance, os)
+    }
+}
+
+fn await_reboot(left: TimeDelta) -> Step {
+    if left > TimeDelta::zero() {
+        Step::AwaitReboot(left)
+    } else {
+        Step::Fail("it did not reboot in time".into())
+    }
+}
+
+/// For a node that runs the wanted image.
+fn configure_step(instance: &OsInstance, os: &OsSpec) -> Step {
+    let assigned = &instance.spec.sysconfigs.version;
+    if *assigned != os.sysconfigs.version {
+        return if os.opstype == CONFIG { Step::Release } else { Step::RecopySysConfigs };
+    }
+    if *assigned != instance.status.sysconfigs.version {
+        return Step::ApplySysConfigs;
+    }
+    Step::Release
+}
+
+/// For a node that has yet to boot the wanted image.
+fn upgrade_step(node: &SlimNode, instance: &OsInstance, os: &OsSpec) -> Step {
+    let assigned = &instance.spec.upgradeconfigs.version;
+    if *assigned != os.upgradeconfigs.version {
+        Step::Release
+    } else if *assigned != instance.status.upgradeconfigs.version {
+        Step::ApplyUpgradeConfigs
+    } else if os.opstype == UPGRADE && instance.mark(STAGED) != Some(attempt(node, os).as_str()) {
+        Step::Stage
+    } else if node.spec.unschedulable {
+        Step::DrainAndActivate
+    } else {
+        Step::Cordon
     }
 }
 

@@ -14,7 +14,7 @@ use crate::agent::Agent;
 use crate::agent::host::{Host, HostCommand, OsAgentSocket};
 use crate::agent::kmod::Worker;
 use crate::k8s::yaml;
-use crate::text::period;
+use crate::settings::period;
 
 /// Carry out OS rollouts on one node
 #[derive(clap::Args)]
@@ -87,9 +87,7 @@ pub struct WorkerArgs {
 
 pub fn run_worker(args: &WorkerArgs) -> Result<ExitCode> {
     let read = || {
-        let document = yaml::documents(&crate::text::decode(&std::fs::read(&args.config)?)?)
-            .map_err(anyhow::Error::msg)?
-            .pop();
+        let document = yaml::documents(&crate::k8s::yaml::decode(&std::fs::read(&args.config)?)?)?.pop();
         let config: ModuleConfig = serde_path_to_error::deserialize(document.context("it is empty")?)?;
         let modprobe = &config.modprobe;
         ensure!(

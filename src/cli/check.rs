@@ -10,12 +10,11 @@ use plimsoll_api::conditions::{Condition, ConditionStatus};
 use serde::Serialize;
 
 use super::fleet::{Cluster, Reader, ScopeArgs, SelectionArgs};
+use super::node_list::SourceArgs;
 use super::output::{self, FormatArgs};
-use super::roster::SourceArgs;
 use super::{daemon, unanswered};
-use crate::hostedcluster::Unknown;
 use crate::kubelet::{Minor, Rule, SkewPolicy, floor};
-use crate::text::count;
+use crate::message::{Verdict, count};
 
 const POLL: Duration = Duration::from_secs(1);
 
@@ -70,7 +69,7 @@ pub struct Args {
 /// The worse is the greater.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Verdict {
+enum Safety {
     Safe,
     Unknown,
     Blocked,
@@ -78,8 +77,8 @@ enum Verdict {
 
 #[derive(Serialize)]
 struct Outcome {
-    verdict: Verdict,
-    /// Why there are no clusters, or where the nodes came from.
+    verdict: Safety,
+    /// Why there are no clusters or some are left out, or where the nodes came from.
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<String>,
     clusters: Vec<ClusterOutcome>,
@@ -88,7 +87,7 @@ struct Outcome {
 #[derive(Serialize)]
 struct ClusterOutcome {
     cluster: String,
-    verdict: Verdict,
+    verdict: Safety,
     /// Counted or not.
     nodes: Option<u32>,
     excluded: Option<u32>,
@@ -116,20 +115,22 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             Some(args.scope.reader(args.name.as_deref(), &args.selection).await?)
         }
     };
-    let (started, mut shown) = (Instant::now(), String::new());
+    let started = Instant::now();
+    let mut shown = String::new();
     loop {
         let outcome = match args.ask(reader.as_ref()).await {
             Err(error) if unanswered(&error) => Outcome::of(Vec::new(), Some(format!("{error:#}"))),
             outcome => outcome?,
         };
         if !args.wait
-            || outcome.verdict == Verdict::Safe
+            || outcome.verdict == Safety::Safe
             || args.timeout.is_some_and(|timeout| started.elapsed() >= timeout)
         {
             output::print(&args.format.render(&outcome, |_| outcome.for_people())?)?;
-            return Ok(ExitCode::from(outcome.verdict.traits().2));
+            return Ok(ExitCode::from(outcome.verdict.exit_code()));
         }
-        if std::mem::replace(&mut shown, outcome.progress()) != shown {
+        if outcome.progress() != shown {
+            shown = outcome.progress();
             output::note(&format!("[{}s] {shown}", started.elapsed().as_secs()));
         }
         tokio::time::sleep(POLL).await;
@@ -139,13 +140,20 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 impl Args {
     async fn ask(&self, reader: Option<&Reader>) -> Result<Outcome> {
         let Some(reader) = reader else {
-            let roster = self.source.read(None, &self.scope).await?;
+            let node_list = self.source.read(None, &self.scope).await?;
             return Ok(Outcome::of(
-                vec![self.judge(roster.source.clone(), Ok(&roster.census()), roster.policy)],
-                Some(roster.provenance()),
+                vec![self.judge(node_list.source.clone(), Ok(&node_list.census()), node_list.policy)],
+                Some(node_list.provenance()),
             ));
         };
-        let clusters = reader.read().await?;
+        let mut clusters = reader.read().await?;
+        let found = clusters.len();
+        // Nobody upgrades a cluster that is being deleted, so it counts only if it is asked for by name.
+        clusters.retain(|cluster| self.name.is_some() || !cluster.is_being_deleted);
+        let message = match found - clusters.len() {
+            0 => clusters.is_empty().then(|| reader.nothing_found()),
+            deleted => Some(format!("Left out, because deletion has begun: {}.", count(deleted, "cluster"))),
+        };
         let judge = |Cluster { key, evidence, .. }: &Cluster| {
             self.judge(
                 key.to_string(),
@@ -153,16 +161,13 @@ impl Args {
                 self.source.skew_policy.unwrap_or(evidence.skew_policy()),
             )
         };
-        Ok(Outcome::of(
-            clusters.iter().map(judge).collect(),
-            clusters.is_empty().then(|| reader.nothing_found()),
-        ))
+        Ok(Outcome::of(clusters.iter().map(judge).collect(), message))
     }
 
     fn judge(
         &self,
         cluster: String,
-        census: Result<&KubeletCensus, Unknown>,
+        census: Result<&KubeletCensus, Verdict>,
         policy: SkewPolicy,
     ) -> ClusterOutcome {
         let check = |(name, rule): (&str, Rule)| {
@@ -172,16 +177,16 @@ impl Args {
         };
         let checks: Vec<Condition> = self.target.rules(policy).into_iter().map(check).collect();
         let verdicts = checks.iter().map(|check| match check.status {
-            ConditionStatus::True => Verdict::Safe,
-            ConditionStatus::False => Verdict::Blocked,
-            ConditionStatus::Unknown => Verdict::Unknown,
+            ConditionStatus::True => Safety::Safe,
+            ConditionStatus::False => Safety::Blocked,
+            ConditionStatus::Unknown => Safety::Unknown,
         });
         let census = census.ok();
         let nodes = census.map(KubeletCensus::total);
         let excluded = census.map(|census| census.excluded);
         ClusterOutcome {
             cluster,
-            verdict: verdicts.max().unwrap_or(Verdict::Unknown),
+            verdict: verdicts.max().unwrap_or(Safety::Unknown),
             nodes,
             excluded,
             checks,
@@ -189,18 +194,21 @@ impl Args {
     }
 }
 
-impl Verdict {
-    /// Its word, colour and exit code.
-    fn traits(self) -> (&'static str, ConditionStatus, u8) {
+impl Safety {
+    fn exit_code(self) -> u8 {
         match self {
-            Self::Safe => ("safe", ConditionStatus::True, 0),
-            Self::Blocked => ("blocked", ConditionStatus::False, 1),
-            Self::Unknown => ("cannot tell", ConditionStatus::Unknown, super::CANNOT_TELL),
+            Self::Safe => 0,
+            Self::Blocked => 1,
+            Self::Unknown => super::CANNOT_TELL,
         }
     }
 
     fn painted(self) -> String {
-        output::paint(self.traits().0, self.traits().1)
+        match self {
+            Self::Safe => output::paint("safe", ConditionStatus::True),
+            Self::Blocked => output::paint("blocked", ConditionStatus::False),
+            Self::Unknown => output::paint("cannot tell", ConditionStatus::Unknown),
+        }
     }
 }
 
@@ -208,7 +216,7 @@ impl Outcome {
     /// No clusters at all is no evidence of safety.
     fn of(mut clusters: Vec<ClusterOutcome>, message: Option<String>) -> Self {
         clusters.sort_by_key(|cluster| std::cmp::Reverse(cluster.verdict));
-        Self { verdict: clusters.first().map_or(Verdict::Unknown, |worst| worst.verdict), message, clusters }
+        Self { verdict: clusters.first().map_or(Safety::Unknown, |worst| worst.verdict), message, clusters }
     }
 
     fn for_people(&self) -> String {
@@ -228,7 +236,7 @@ impl Outcome {
     }
 
     fn tally(&self) -> String {
-        let safe = self.clusters.iter().filter(|cluster| cluster.verdict == Verdict::Safe).count();
+        let safe = self.clusters.iter().filter(|cluster| cluster.verdict == Safety::Safe).count();
         format!("{safe} of {} safe.", count(self.clusters.len(), "cluster"))
     }
 

@@ -12,10 +12,11 @@ use super::connection::ConnectionArgs;
 use super::gates::GateArgs;
 use crate::k8s::Key;
 use crate::manager::{Common, FeatureOptions};
-use crate::mode::{Choice, Enforcement};
+use crate::mode::Choice;
+use crate::settings::Enforcement;
+use crate::settings::period;
 use crate::shard::Identity;
 use crate::telemetry::{self, Readiness, logs};
-use crate::text::period;
 
 #[derive(clap::Args)]
 pub struct LogArgs {
@@ -119,7 +120,8 @@ fn raise_descriptor_limit() {
 
 /// Completes on SIGTERM or SIGINT. Both are caught from this call on.
 pub fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     })

@@ -8,22 +8,18 @@ use chrono::Utc;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use plimsoll_api::conditions::{self, ConditionStatus, KUBELET_VERSION_SKEW_SUPPORTED, reasons};
 use plimsoll_api::{HostedCluster, HostedControlPlane};
 
 use super::connection::{Connection, ConnectionArgs};
 use super::daemon;
+use crate::hostedcluster::Evidence;
 use crate::hostedcluster::placement::{self, ControlPlane, Placement};
-use crate::hostedcluster::{Evidence, Unknown, verdict};
+use crate::hostedcluster::trust::{self, Stored, Witness};
 use crate::k8s::decode::Objects;
 use crate::k8s::{Client, Error, Key, Observed, Watcher, path};
 use crate::mode::{Mode, control_plane_of};
-use crate::shard::{Doubts, liveness};
-
-const NO_MANAGER: &str = "No live manager holds this cluster's Lease, so what is stored may be stale. Check that \
-                          Plimsoll is running, and that this machine's clock is right.";
-const UNCONFIRMED: &str = "The manager has not confirmed this cluster's stored census: it has only just started, or \
-                           cannot write. If this lasts, check its log.";
+use crate::settings::Enforcement;
+use crate::shard::lease::{self, Coverage, LiveShards};
 
 #[derive(clap::Args)]
 pub struct ScopeArgs {
@@ -53,8 +49,9 @@ pub struct Cluster {
     pub control_plane: Option<ControlPlane>,
     /// Judged here and now, against the current settings.
     pub evidence: Evidence,
-    /// No live manager vouches for it, so nothing stored can be believed.
+    /// No live manager confirms it, so nothing stored can be believed.
     pub is_stale: bool,
+    pub is_being_deleted: bool,
 }
 
 pub struct Reader {
@@ -80,34 +77,29 @@ impl ScopeArgs {
             (None, Some(selector)) => path::with(&all, "labelSelector", selector),
             (None, None) => all,
         };
-        let leases_path = liveness::leases_path(self.lease_namespace.as_deref().unwrap_or_default(), "shard");
+        let leases_path = lease::managers_path(self.lease_namespace.as_deref().unwrap_or_default());
         Ok(Reader { client, namespace, path, leases_path, name: name.map(Into::into) })
     }
 }
 
 impl Reader {
     pub async fn read(&self) -> Result<Vec<Cluster>> {
-        // The Leases first: one that has stopped doubting a census vouches only for what is read after it.
+        // The Leases first, because one that confirms a cluster speaks only for what is read after it.
         let leases =
             Watcher::list_once(&self.client, self.leases_path.clone(), Objects::<Lease>::default()).await;
-        let (now, mut clusters) = (Timestamp::now(), self.read_settings().await?);
-        let leases =
-            leases.context("cannot list the manager's Leases (--lease-namespace narrows the search)")?;
-        for cluster in &mut clusters {
-            let live: Vec<_> =
-                leases.iter().filter(|lease| liveness::shows_manager(lease, &cluster.key, now)).collect();
-            let is_vouched_for = live.iter().any(|lease| !Doubts::on(lease).outweigh(&cluster.key, now));
-            cluster.is_stale = !is_vouched_for;
-            if cluster.is_stale {
-                let message = if live.is_empty() { NO_MANAGER } else { UNCONFIRMED };
-                cluster.evidence.census = Err(Unknown::waiting(message));
-            }
-        }
+        let now = Timestamp::now();
+        let live = LiveShards::among(leases.iter().flatten().map(|lease| &lease.object), now);
+        let clusters = self.read_with(|cluster| live.coverage(cluster)).await?;
+        leases.context("cannot list the manager's Leases (--lease-namespace narrows the search)")?;
         Ok(clusters)
     }
 
     /// Without asking whether a manager is alive, for commands that read the guest themselves.
     pub async fn read_settings(&self) -> Result<Vec<Cluster>> {
+        self.read_with(|_| Coverage::NoManager).await
+    }
+
+    async fn read_with(&self, coverage: impl Fn(&Key) -> Coverage) -> Result<Vec<Cluster>> {
         let clusters =
             Watcher::list_once(&self.client, self.path.clone(), Objects::<HostedCluster>::default()).await;
         let clusters = clusters.context("cannot list HostedClusters")?;
@@ -116,9 +108,12 @@ impl Reader {
         }
         let control_planes =
             self.control_planes(&clusters).await.context("cannot list HostedControlPlanes")?;
-        let neighbours =
-            |hc: &HostedCluster| control_planes.get(&control_plane_of(&Key::of(&hc.metadata)).namespace);
-        Ok(clusters.iter().map(|hc| judge(hc, neighbours(hc).map_or(&[], Vec::as_slice))).collect())
+        let judge = |hc: &Observed<HostedCluster>| {
+            let key = Key::of(&hc.metadata);
+            let neighbours = control_planes.get(&control_plane_of(&key).namespace);
+            judge(hc, neighbours.map_or(&[], Vec::as_slice), coverage(&key))
+        };
+        Ok(clusters.iter().map(judge).collect())
     }
 
     /// Why [`Self::read`] gave nothing.
@@ -151,30 +146,18 @@ impl Reader {
     }
 }
 
-fn judge(hc: &Observed<HostedCluster>, neighbours: &[ControlPlane]) -> Cluster {
-    // Only our CRDs can hold the floor's field, and only in standalone mode do we create control planes.
-    let is_standalone = hc.spec.configuration.node.minimum_kubelet_version.is_some()
-        || neighbours.iter().any(|hcp| placement::creator(hcp).is_some());
-    let mode = if is_standalone { Mode::Standalone } else { Mode::Hypershift };
+fn judge(hc: &Observed<HostedCluster>, neighbours: &[ControlPlane], coverage: Coverage) -> Cluster {
+    let mode = Mode::infer(hc, neighbours.iter().map(|hcp| &hcp.object));
     let placement = placement::find(mode, hc, neighbours);
-    let mut evidence = Evidence::gather(mode, hc, &placement, Utc::now());
-
-    // The manager knows one thing that the census cannot say: whether its observer is alive.
-    match conditions::find(&hc.status.conditions, KUBELET_VERSION_SKEW_SUPPORTED) {
-        None => {
-            evidence.census = Err(Unknown::waiting(
-                "No manager has judged this cluster. Is the MinimumKubeletVersion gate on?",
-            ))
-        }
-        Some(stored)
-            if (stored.status, &*stored.reason)
-                == (ConditionStatus::Unknown, reasons::WAITING_FOR_CENSUS)
-                && stored.message != verdict::NO_API_SERVER_VERSION =>
-        {
-            evidence.census = Err(Unknown::waiting(&stored.message));
-        }
-        Some(_) => {}
+    // No command judges enforcement, so the manager's default does not matter.
+    let stored = Stored { mode, hc, placement: &placement, default_enforcement: Enforcement::Off };
+    let evidence = trust::decide(stored, Witness::Leases(coverage), Utc::now());
+    Cluster {
+        key: Key::of(&hc.metadata),
+        mode,
+        control_plane: if let Placement::Found(hcp) = placement { Some(hcp) } else { None },
+        evidence,
+        is_stale: coverage != Coverage::Confirmed,
+        is_being_deleted: hc.metadata.deletion_timestamp.is_some(),
     }
-    let control_plane = if let Placement::Found(hcp) = placement { Some(hcp) } else { None };
-    Cluster { key: Key::of(&hc.metadata), mode, control_plane, evidence, is_stale: true }
 }

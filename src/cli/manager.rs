@@ -19,6 +19,9 @@ pub struct Args {
     /// Connect to no guest: each has a `plimsoll hcco` of its own
     #[arg(long)]
     external_hcco: bool,
+    /// For the fault test: a HostedCluster with this annotation makes its task panic
+    #[arg(long, hide = true)]
+    panic_on_annotation: Option<String>,
     #[command(flatten)]
     allow: Allowances,
     #[command(flatten)]
@@ -35,6 +38,7 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
             namespaces: args.namespaces,
             external_hcco: args.external_hcco,
             allow: args.allow,
+            panic_on_annotation: args.panic_on_annotation,
         };
         manager::run_fleet(&common, options).await
     })

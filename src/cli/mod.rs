@@ -12,11 +12,11 @@ mod gates;
 mod hcco;
 mod manager;
 mod node_file;
+mod node_list;
 mod nodes;
 mod output;
 mod payload;
 mod plan;
-mod roster;
 mod status;
 use std::process::ExitCode;
 
@@ -71,7 +71,7 @@ pub fn main() -> ExitCode {
 
 /// Whether the fault is a server's, and not the user's. A 400 is a selector that the user mistyped.
 fn unanswered(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(crate::guest::Unusable::Unread(_)))
+    matches!(error.downcast_ref(), Some(crate::guest::Unusable::Unread(..)))
         || error
             .downcast_ref::<crate::k8s::Error>()
             .is_some_and(|error| error.code() != Some(http::StatusCode::BAD_REQUEST))

@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::check::TargetArgs;
 use super::daemon;
 use super::fleet::ScopeArgs;
+use super::node_list::{NodeList, NodeSummary, SourceArgs};
 use super::output::{self, Cell, FormatArgs};
-use super::roster::{NodeSummary, Roster, SourceArgs};
 use crate::guest::SlimNode;
 use crate::kubelet::{Bucket, Rule};
 
@@ -57,14 +57,14 @@ struct Row<'a> {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let roster = args.source.read(args.name.as_deref(), &args.scope).await?;
-    output::note(&roster.provenance());
-    let asked = args.target.rules(roster.policy);
-    let rules = if asked.is_empty() { standing_rules(&roster)? } else { asked };
+    let node_list = args.source.read(args.name.as_deref(), &args.scope).await?;
+    output::note(&node_list.provenance());
+    let asked = args.target.rules(node_list.policy);
+    let rules = if asked.is_empty() { standing_rules(&node_list)? } else { asked };
 
-    let mut nodes: Vec<&SlimNode> = roster.nodes.iter().collect();
-    nodes.sort_by_key(|node| (roster.bucket(node), node.name()));
-    let rows = nodes.into_iter().map(|node| Row::of(node, roster.bucket(node), &rules));
+    let mut nodes: Vec<&SlimNode> = node_list.nodes.iter().collect();
+    nodes.sort_by_key(|node| (node_list.bucket(node), node.name()));
+    let rows = nodes.into_iter().map(|node| Row::of(node, node_list.bucket(node), &rules));
     let rows: Vec<Row> = rows.filter(|row| !args.blocking || !row.blocks.is_empty()).collect();
     if rows.is_empty() && args.blocking {
         output::note("No node is known to be in the way.");
@@ -73,10 +73,10 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn standing_rules(roster: &Roster) -> Result<Vec<(&'static str, Rule)>> {
-    let (policy, mut rules) =
-        (roster.policy, Vec::from_iter(roster.floor.map(|floor| ("minimum", Rule::Minimum(floor)))));
-    if let Some(minor) = roster.control_plane("--control-plane-version")? {
+fn standing_rules(node_list: &NodeList) -> Result<Vec<(&'static str, Rule)>> {
+    let policy = node_list.policy;
+    let mut rules = Vec::from_iter(node_list.floor.map(|floor| ("minimum", Rule::Minimum(floor))));
+    if let Some(minor) = node_list.control_plane("--control-plane-version")? {
         rules.extend([
             ("skew", Rule::control_plane(policy, minor)),
             ("upgrade", Rule::Upgrade { policy, to: minor.next() }),
@@ -122,7 +122,7 @@ impl<'a> Row<'a> {
         };
         let mut cells = vec![
             ("NAME", Cell::of(self.node.name)),
-            ("VERSION", Cell::maybe(Some(crate::text::printable(self.node.version, 60)))),
+            ("VERSION", Cell::maybe(Some(crate::message::printable(self.node.version, 60)))),
             ("POOL", Cell::maybe(self.node.pool)),
             ("STATUS", Cell::of(if self.ready { "Ready" } else { "NotReady" })),
             ("FOR", Cell::maybe(self.since.map(age))),

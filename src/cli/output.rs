@@ -2,10 +2,11 @@
 
 use std::io::{ErrorKind, IsTerminal, Write};
 
+use anstyle::AnsiColor;
 use plimsoll_api::conditions::ConditionStatus;
 use serde::Serialize;
 
-use crate::text::printable;
+use crate::message::printable;
 
 /// Returns whether anyone still reads. A closed pipe is no error: the exit code keeps its meaning.
 pub fn print(text: &str) -> std::io::Result<bool> {
@@ -72,16 +73,16 @@ pub fn is_terminal() -> bool {
 
 /// Green, red or yellow, where colour is welcome.
 pub fn paint(text: &str, status: ConditionStatus) -> String {
-    let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    if refused || !is_terminal() || std::env::var_os("TERM").is_some_and(|term| term == "dumb") {
+    if anstream::AutoStream::choice(&std::io::stdout()) == anstream::ColorChoice::Never {
         return text.to_owned();
     }
     let colour = match status {
-        ConditionStatus::True => 32,
-        ConditionStatus::False => 31,
-        ConditionStatus::Unknown => 33,
+        ConditionStatus::True => AnsiColor::Green,
+        ConditionStatus::False => AnsiColor::Red,
+        ConditionStatus::Unknown => AnsiColor::Yellow,
     };
-    format!("\x1b[{colour}m{text}\x1b[0m")
+    let style = colour.on_default();
+    format!("{style}{text}{style:#}")
 }
 
 pub struct Cell {

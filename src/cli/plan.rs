@@ -9,12 +9,12 @@ use serde::Serialize;
 
 use super::daemon;
 use super::fleet::ScopeArgs;
+use super::node_list::{NodeSummary, SourceArgs};
 use super::output::{self, FormatArgs};
-use super::roster::{NodeSummary, SourceArgs};
 use crate::guest::SlimNode;
 use crate::kubelet::upgrade_path::{self, Hop};
-use crate::kubelet::{Bucket, Minor, doubt, floor};
-use crate::text::{count, some_of};
+use crate::kubelet::{Bucket, Minor, floor, why_incomplete};
+use crate::message::{count, some_of};
 
 const MAX_HOPS: i64 = 50;
 
@@ -72,13 +72,13 @@ struct Pool<'a> {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let roster = args.source.read(args.name.as_deref(), &args.scope).await?;
-    output::note(&roster.provenance());
+    let node_list = args.source.read(args.name.as_deref(), &args.scope).await?;
+    output::note(&node_list.provenance());
     let from = match args.from {
         Some(from) => Minor::of(from),
-        None => {
-            roster.control_plane("--from")?.context("the control plane's version is unknown: give --from")?
-        }
+        None => node_list
+            .control_plane("--from")?
+            .context("the control plane's version is unknown: give --from")?,
     };
     let to = Minor::of(args.to);
     ensure!(to >= from, "the control plane is at {from}, which is past {to}");
@@ -88,20 +88,20 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     );
 
     let known = |node| {
-        if let Bucket::Version(version) = roster.bucket(node) {
+        if let Bucket::Version(version) = node_list.bucket(node) {
             Some((node, Minor::of(version)))
         } else {
             None
         }
     };
-    let (nodes, minors): (Vec<&SlimNode>, Vec<Minor>) = roster.nodes.iter().filter_map(known).unzip();
-    let hops = upgrade_path::hops(roster.policy, from, to, minors);
+    let (nodes, minors): (Vec<&SlimNode>, Vec<Minor>) = node_list.nodes.iter().filter_map(known).unzip();
+    let hops = upgrade_path::hops(node_list.policy, from, to, minors);
     ensure!(
         hops.iter().all(|hop| hop.needs <= hop.from),
         "with a skew policy of 0, no order of upgrades is supported"
     );
 
-    let census = roster.census();
+    let census = node_list.census();
     let too_new = census.newest.map(Minor::of).filter(|newest| *newest > from);
     if let Some(newest) = too_new {
         output::note(&format!(
@@ -109,8 +109,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         ));
     }
     let hops = hops.iter().map(|hop| PlannedHop::of(hop, &nodes)).collect();
-    let plan =
-        Plan { nodes: roster.nodes.len(), excluded: census.excluded, from, to, hops, doubt: doubt(&census) };
+    let plan = Plan {
+        nodes: node_list.nodes.len(),
+        excluded: census.excluded,
+        from,
+        to,
+        hops,
+        doubt: why_incomplete(&census),
+    };
     output::print(&args.format.render(&plan, |_| plan.for_people())?)?;
     Ok(ExitCode::from(if plan.doubt.is_some() { super::CANNOT_TELL } else { 0 }))
 }

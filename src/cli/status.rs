@@ -5,14 +5,18 @@ use std::time::Duration;
 use anyhow::Result;
 use plimsoll_api::Version;
 use plimsoll_api::census::VersionGroup;
-use plimsoll_api::conditions::{Condition, ConditionStatus, reasons};
+use plimsoll_api::conditions::{
+    Condition, ConditionStatus, KUBELET_VERSION_SKEW_SUPPORTED, KUBELETS_ALLOW_UPGRADE,
+    MINIMUM_KUBELET_VERSION_SATISFIED,
+};
 use serde::Serialize;
 
 use super::daemon;
 use super::fleet::{Cluster, ScopeArgs, SelectionArgs};
 use super::output::{self, Cell, FormatArgs};
 use crate::hostedcluster::verdict;
-use crate::kubelet::{Minor, doubt};
+use crate::kubelet::{Minor, why_incomplete};
+use crate::message::Reason;
 
 const REFRESH: Duration = Duration::from_secs(2);
 const BAR_WIDTH: u64 = 10;
@@ -95,7 +99,7 @@ impl Row {
         let evidence = &cluster.evidence;
         let census = evidence.trusted().ok();
         let oldest_for_certain =
-            census.filter(|census| doubt(census).is_none()).and_then(|census| census.oldest);
+            census.filter(|census| why_incomplete(census).is_none()).and_then(|census| census.oldest);
         Self {
             namespace: cluster.key.namespace.clone(),
             name: cluster.key.name.clone(),
@@ -103,13 +107,13 @@ impl Row {
             nodes: census.map(|census| census.total()),
             excluded: census.map(|census| census.excluded),
             oldest: evidence.oldest,
-            minimum: evidence.settings.floor.clone().ok().flatten(),
+            minimum: evidence.settings.valid_floor(),
             api_server: census.and_then(|census| census.api_server),
             highest_safe_control_plane: oldest_for_certain
                 .map(|oldest| evidence.skew_policy().highest_control_plane(Minor::of(oldest))),
-            satisfied: verdict::satisfied(evidence),
-            skew_supported: verdict::skew_supported(evidence),
-            allow_upgrade: verdict::allow_upgrade(evidence),
+            satisfied: verdict::satisfied(evidence).condition(MINIMUM_KUBELET_VERSION_SATISFIED),
+            skew_supported: verdict::skew_supported(evidence).condition(KUBELET_VERSION_SKEW_SUPPORTED),
+            allow_upgrade: verdict::allow_upgrade(evidence).condition(KUBELETS_ALLOW_UPGRADE),
             versions: census.map(|census| census.versions.clone()),
         }
     }
@@ -119,7 +123,7 @@ impl Row {
         let is = |condition: &Condition, status| condition.status == status;
         match (&self.satisfied, &self.skew_supported, &self.allow_upgrade) {
             (_, skew, _) if self.stale => (skew, "Stale", 2),
-            (floor, ..) if floor.reason == reasons::KUBELET_TOO_OLD => (floor, "BelowMinimum", 0),
+            (floor, ..) if Reason::of(floor) == Some(Reason::KubeletTooOld) => (floor, "BelowMinimum", 0),
             (floor, ..) if is(floor, ConditionStatus::False) => (floor, &floor.reason, 0),
             (_, skew, _) if is(skew, ConditionStatus::False) => (skew, "SkewUnsupported", 1),
             (unknown, ..) | (_, unknown, _) if is(unknown, ConditionStatus::Unknown) => {
@@ -161,7 +165,9 @@ fn bar(versions: &[VersionGroup]) -> String {
     let minors = versions.chunk_by(|a, b| Minor::of(a.version) == Minor::of(b.version));
     let counts: Vec<u64> =
         minors.map(|groups| groups.iter().map(|group| u64::from(group.nodes.count)).sum()).collect();
-    let (total, mut so_far, mut bar) = (counts.iter().sum::<u64>().max(1), 0, Vec::new());
+    let total = counts.iter().sum::<u64>().max(1);
+    let mut so_far = 0;
+    let mut bar = Vec::new();
     for (index, count) in counts.iter().enumerate() {
         so_far += count;
         bar.resize(

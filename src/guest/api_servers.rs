@@ -1,38 +1,93 @@
 //! Which API server versions answer at a guest's address.
 //!
 //! During an upgrade, a load balancer hands each connection to either version. So a version is
-//! believed until it has been missing from many samples in a row.
+//! kept until it has been missing from many samples in a row.
 
 use plimsoll_api::Version;
+use plimsoll_api::census::KubeletCensus;
 use serde::Deserialize;
 
 use crate::k8s::{Client, Error};
+use crate::kubelet::{Minor, census};
 
 /// With one old server among three, the chance of missing it this often is 1 in 17,000.
 const MISSES_TO_FORGET: u8 = 24;
 const MAX_MINORS: usize = 4;
 
-/// For each minor, the highest patch seen and how many samples have missed it since.
+/// What `/version` says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ServerVersion {
+    pub version: Version,
+    /// Only where it is above its default, which is one minor below `version`.
+    pub min_compatibility: Option<Version>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct VersionInfo {
+    git_version: String,
+    emulation_minor: Option<String>,
+    min_compatibility_minor: Option<String>,
+}
+
+impl ServerVersion {
+    pub async fn ask(client: &Client) -> Result<Self, Error> {
+        Self::of(&client.get("/version").await?).ok_or(Error::Malformed("a Kubernetes version"))
+    }
+
+    fn of(info: &VersionInfo) -> Option<Self> {
+        let binary = Version::from_reported(&info.git_version)?;
+        let as_version = |minor: &Option<String>| {
+            let minor = minor.as_deref()?.trim_end_matches('+').parse().ok()?;
+            Some(Version::new(binary.major, minor, 0))
+        };
+        // A server that emulates an older minor is that minor, as far as kubelets go.
+        let emulated = as_version(&info.emulation_minor).filter(|emulated| emulated.minor < binary.minor);
+        let version = emulated.unwrap_or(binary);
+        let min_compatibility =
+            as_version(&info.min_compatibility_minor).filter(|min| min.minor == version.minor);
+        Some(Self { version, min_compatibility })
+    }
+
+    fn minor(self) -> Minor {
+        Minor::of(self.version)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Seen {
+    server: ServerVersion,
+    /// How many samples in a row have been something else.
+    misses: u8,
+}
+
+/// For each minor, the highest version seen. Oldest first.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct ApiServers(Vec<(Version, u8)>);
+pub struct ApiServers(Vec<Seen>);
 
 impl ApiServers {
     /// Carries on from a stored census, so that a restart in mid-upgrade forgets neither version.
-    pub fn resume(oldest: Option<Version>, newest: Option<Version>) -> Self {
-        Self([oldest, newest].into_iter().flatten().map(|version| (version, 0)).collect())
+    pub fn resume(stored: &KubeletCensus) -> Self {
+        let seen = |version: Version| {
+            let is_raised = census::min_compatibility(stored) == Some(Minor::of(version));
+            let min_compatibility = is_raised.then_some(Version { patch: 0, ..version });
+            Seen { server: ServerVersion { version, min_compatibility }, misses: 0 }
+        };
+        Self([stored.oldest_api_server, stored.api_server].into_iter().flatten().map(seen).collect())
     }
 
-    pub fn sampled(&mut self, version: Version) {
-        let same_minor = |known: &Version| (known.major, known.minor) == (version.major, version.minor);
-        for (known, misses) in &mut self.0 {
-            *misses = if *known == version { 0 } else { *misses + 1 };
-            if same_minor(known) && (version > *known || *misses >= MISSES_TO_FORGET) {
-                (*known, *misses) = (version, 0);
+    pub fn add_sample(&mut self, sample: ServerVersion) {
+        let fresh = Seen { server: sample, misses: 0 };
+        for seen in &mut self.0 {
+            seen.misses += 1;
+            let is_replaced = sample >= seen.server || seen.misses >= MISSES_TO_FORGET;
+            if seen.server.minor() == sample.minor() && is_replaced {
+                *seen = fresh;
             }
         }
-        self.0.retain(|(_, misses)| *misses < MISSES_TO_FORGET);
-        if !self.0.iter().any(|(known, _)| same_minor(known)) {
-            self.0.push((version, 0));
+        self.0.retain(|seen| seen.misses < MISSES_TO_FORGET);
+        if !self.0.iter().any(|seen| seen.server.minor() == sample.minor()) {
+            self.0.push(fresh);
         }
         self.0.sort();
         if self.0.len() > MAX_MINORS {
@@ -40,34 +95,19 @@ impl ApiServers {
         }
     }
 
-    /// Whether the last sample was all that is believed.
+    /// Whether the last sample is the only version that is known.
     pub fn is_settled(&self) -> bool {
-        matches!(self.0[..], [(_, 0)])
+        matches!(self.0[..], [Seen { misses: 0, .. }])
     }
 
-    pub fn newest(&self) -> Option<Version> {
-        self.0.last().map(|(version, _)| *version)
+    pub fn add_to(&self, census: &mut KubeletCensus) {
+        census.api_server = self.0.last().map(|seen| seen.server.version);
+        census.oldest_api_server =
+            self.0.first().map(|seen| seen.server.version).filter(|_| self.0.len() > 1);
+        if let Some(version) = self.0.iter().filter_map(|seen| seen.server.min_compatibility).max() {
+            census::set_min_compatibility(census, version);
+        }
     }
-
-    /// `None` unless it differs from the newest.
-    pub fn oldest(&self) -> Option<Version> {
-        self.0.first().map(|(version, _)| *version).filter(|_| self.0.len() > 1)
-    }
-}
-
-pub async fn ask_version(client: &Client) -> Result<Version, Error> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Info {
-        git_version: String,
-        emulation_minor: Option<String>,
-    }
-    let info: Info = client.get("/version").await?;
-    let binary = Version::from_reported(&info.git_version).ok_or(Error::Malformed("a Kubernetes version"))?;
-    // A server that emulates an older minor is that minor, as far as kubelets go.
-    let emulated =
-        info.emulation_minor.and_then(|minor| minor.parse().ok()).filter(|minor| *minor < binary.minor);
-    Ok(emulated.map_or(binary, |minor| Version::new(binary.major, minor, 0)))
 }
 
 #[cfg(test)]
@@ -77,15 +117,24 @@ mod tests {
     const OLD: Version = Version::new(1, 33, 4);
     const NEW: Version = Version::new(1, 34, 1);
 
+    fn add(servers: &mut ApiServers, version: Version) -> [Option<Version>; 2] {
+        servers.add_sample(ServerVersion { version, min_compatibility: None });
+        let mut census = KubeletCensus::default();
+        servers.add_to(&mut census);
+        [census.oldest_api_server, census.api_server]
+    }
+
     #[test]
     fn two_minors_hold_steady_until_one_stops_answering() {
-        let mut servers = ApiServers::resume(None, Some(OLD));
+        let mut stored = KubeletCensus::default();
+        stored.api_server = Some(OLD);
+        let mut servers = ApiServers::resume(&stored);
         for sample in [NEW, NEW, NEW, OLD].repeat(50) {
-            servers.sampled(sample);
-            assert_eq!((servers.oldest(), servers.newest()), (Some(OLD), Some(NEW)));
+            assert_eq!(add(&mut servers, sample), [Some(OLD), Some(NEW)]);
         }
-        (0..MISSES_TO_FORGET).for_each(|_| servers.sampled(NEW));
-        assert_eq!((servers.oldest(), servers.newest(), servers.is_settled()), (None, Some(NEW), true));
+        (1..MISSES_TO_FORGET).for_each(|_| _ = add(&mut servers, NEW));
+        assert_eq!(add(&mut servers, NEW), [None, Some(NEW)]);
+        assert!(servers.is_settled());
     }
 
     #[test]
@@ -93,10 +142,30 @@ mod tests {
         let patched = Version { patch: 2, ..NEW };
         let mut servers = ApiServers::default();
         for sample in [patched, NEW].repeat(50) {
-            servers.sampled(sample);
-            assert_eq!((servers.oldest(), servers.newest()), (None, Some(patched)));
+            assert_eq!(add(&mut servers, sample), [None, Some(patched)]);
         }
-        (0..MISSES_TO_FORGET).for_each(|_| servers.sampled(NEW));
-        assert_eq!(servers.newest(), Some(NEW));
+        (1..MISSES_TO_FORGET).for_each(|_| _ = add(&mut servers, NEW));
+        assert_eq!(add(&mut servers, NEW), [None, Some(NEW)]);
+    }
+
+    #[test]
+    fn emulation_lowers_the_version_and_only_a_raised_compatibility_counts() {
+        for (emulation, compatibility, version, raised) in [
+            (None, None, "1.35.2", None),
+            (Some("35"), Some("34"), "1.35.2", None),
+            (Some("35"), Some("35"), "1.35.2", Some(35)),
+            (Some("34"), Some("33"), "1.34.0", None),
+            (Some("34"), Some("34"), "1.34.0", Some(34)),
+            (Some(""), Some("35+"), "1.35.2", Some(35)),
+        ] {
+            let info = VersionInfo {
+                git_version: "v1.35.2".into(),
+                emulation_minor: emulation.map(Into::into),
+                min_compatibility_minor: compatibility.map(Into::into),
+            };
+            let server = ServerVersion::of(&info).unwrap();
+            assert_eq!(server.version.to_string(), version);
+            assert_eq!(server.min_compatibility.map(|min| min.minor), raised);
+        }
     }
 }

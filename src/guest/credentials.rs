@@ -10,10 +10,11 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::SecretChanges;
-use super::kubeconfig::{self, Allowances};
-use crate::k8s::{Backoff, Client, Key, path};
-use crate::text::{quote, sha256};
+use super::kubeconfig::{self, Allowances, InvalidKubeconfig};
+use super::secret_changes::{SecretChanges, SecretState};
+use crate::k8s::sha256;
+use crate::k8s::{Backoff, Client, Error, Key, path};
+use crate::message::quote;
 
 const USUAL_KEYS: [&str; 4] = ["kubeconfig", "value", "admin.conf", "config"];
 const FILE_POLL: Duration = Duration::from_secs(2);
@@ -39,14 +40,24 @@ pub enum Source {
     File(PathBuf),
 }
 
-/// Why there is no configuration: a sentence that holds nothing of the Secret.
+/// Why there is no client for a guest. No message holds anything of a Secret's content.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Unusable {
-    #[error("{0}")]
-    Invalid(String),
-    /// The Secret could not be read, which says nothing about it yet.
-    #[error("{0}")]
-    Unread(String),
+    #[error(
+        "Secret {} does not exist. Put the guest's kubeconfig there, or name another Secret in the \
+         plimsoll.dev/kubeconfig-secret annotation.",
+        Vec::from_iter(.0.iter().map(Key::to_string)).join(" or ")
+    )]
+    Missing(Vec<Key>),
+    /// This says nothing about the Secret yet.
+    #[error("Secret {0} cannot be read: {1}.")]
+    Unread(Key, Error),
+    #[error("The kubeconfig in Secret {0} is unusable: {1}.")]
+    InvalidSecret(Key, InvalidKubeconfig),
+    #[error("The kubeconfig file {} is unusable: {}.", .0.display(), .1)]
+    InvalidFile(PathBuf, InvalidKubeconfig),
+    #[error("The guest's kubeconfig is unusable: {0}.")]
+    InvalidSettings(String),
 }
 
 pub struct Credentials {
@@ -54,8 +65,8 @@ pub struct Credentials {
     /// Tried in order. The first Secret that exists is used.
     candidates: Vec<SecretRef>,
     server: Option<Uri>,
-    /// For each candidate that was tried, the resourceVersion that was read.
-    followed: Vec<(watch::Receiver<Option<String>>, Option<String>)>,
+    /// For each candidate that was tried, the news of it and what was read.
+    followed: Vec<(watch::Receiver<SecretState>, SecretState)>,
     backoff: Backoff,
     retry_at: Option<Instant>,
     /// A digest of the last outcome.
@@ -80,19 +91,22 @@ impl Credentials {
                 self.may_have_changed().await;
             }
             let loaded = Box::pin(self.load()).await;
-            self.retry_at =
-                matches!(loaded, Err(Unusable::Unread(_))).then(|| Instant::now() + self.backoff.delay());
-            if self.retry_at.is_none() {
+            if matches!(loaded, Err(Unusable::Unread(..))) {
+                self.retry_at = Some(Instant::now() + self.backoff.delay());
+            } else {
+                self.retry_at = None;
                 self.backoff.reset();
             }
             let outcome = Some(loaded.as_ref().map(|(digest, _)| digest.clone()).map_err(Clone::clone));
-            if std::mem::replace(&mut self.last, outcome.clone()) != outcome {
-                let (_, mut config) = loaded?;
-                if let Some(server) = &self.server {
-                    kubeconfig::redirect(&mut config, server.clone());
-                }
-                return Ok(Box::new(config));
+            if outcome == self.last {
+                continue;
             }
+            self.last = outcome;
+            let (_, mut config) = loaded?;
+            if let Some(server) = &self.server {
+                kubeconfig::redirect(&mut config, server.clone());
+            }
+            return Ok(Box::new(config));
         }
     }
 
@@ -109,13 +123,11 @@ impl Credentials {
         futures::future::select_all(changes).await;
     }
 
+    /// The configuration, and a digest of the text that it came from.
     async fn load(&mut self) -> Result<(String, kube::Config), Unusable> {
         let (management, changes, allow) = match &self.source {
             Source::File(path) => {
-                let unusable = |error| {
-                    Unusable::Invalid(format!("The kubeconfig file {} is unusable: {error}.", path.display()))
-                };
-                return load_file(path).await.map_err(unusable);
+                return load_file(path).await.map_err(|cause| Unusable::InvalidFile(path.clone(), cause));
             }
             Source::Secrets { management, changes, allow } => (management, changes, *allow),
         };
@@ -125,24 +137,15 @@ impl Credentials {
             // Follow first, so that no change falls between the read and the watch.
             let seen = changes.follow(name);
             let secret = management.find::<Secret>(&path::object::<Secret>(name)).await;
-            let secret = secret
-                .map_err(|error| Unusable::Unread(format!("Secret {name} cannot be read: {error}.")))?;
-            self.followed
-                .push((seen, secret.as_ref().and_then(|secret| secret.metadata.resource_version.clone())));
+            let secret = secret.map_err(|error| Unusable::Unread(name.clone(), error))?;
+            let revision = secret.as_ref().and_then(|secret| secret.metadata.resource_version.clone());
+            self.followed.push((seen, revision.map_or(SecretState::Absent, SecretState::At)));
             if let Some(secret) = secret {
-                let unusable = |error| {
-                    Unusable::Invalid(format!("The kubeconfig in Secret {name} is unusable: {error}."))
-                };
-                return from_secret(&secret, candidate, allow).map_err(unusable);
+                let loaded = from_secret(&secret, candidate, allow);
+                return loaded.map_err(|cause| Unusable::InvalidSecret(name.clone(), cause));
             }
         }
-        let names: Vec<String> =
-            self.candidates.iter().map(|candidate| candidate.secret.to_string()).collect();
-        Err(Unusable::Invalid(format!(
-            "Secret {} does not exist. Put the guest's kubeconfig there, or name another Secret in the \
-             plimsoll.dev/kubeconfig-secret annotation.",
-            names.join(" or ")
-        )))
+        Err(Unusable::Missing(self.candidates.iter().map(|candidate| candidate.secret.clone()).collect()))
     }
 }
 
@@ -150,13 +153,10 @@ fn from_secret(
     secret: &Secret,
     place: &SecretRef,
     allow: Allowances,
-) -> Result<(String, kube::Config), String> {
+) -> Result<(String, kube::Config), InvalidKubeconfig> {
     let keys: Vec<&str> = place.key.as_deref().map_or(USUAL_KEYS.to_vec(), |key| vec![key]);
     let yaml = keys.iter().find_map(|key| secret.data.as_ref()?.get(*key)).ok_or_else(|| {
-        format!(
-            "the Secret has no key {}",
-            keys.iter().map(|key| quote(key)).collect::<Vec<_>>().join(" or ")
-        )
+        InvalidKubeconfig::NoKey(Vec::from_iter(keys.iter().map(|key| quote(key))).join(" or "))
     })?;
     let mut config = kubeconfig::vet(&yaml.0, allow)?;
     if place.service_network
@@ -164,17 +164,15 @@ fn from_secret(
     {
         let port = config.cluster_url.port_u16().unwrap_or(443);
         let url = format!("https://{service}.{}.svc:{port}", place.secret.namespace);
-        config.cluster_url = kubeconfig::https_url(&url).ok_or("its server is not an https URL")?;
+        config.cluster_url = kubeconfig::https_url(&url).ok_or(InvalidKubeconfig::NotHttps)?;
     }
     Ok((sha256(&yaml.0), config))
 }
 
-async fn load_file(path: &Path) -> Result<(String, kube::Config), String> {
-    let digest = sha256(std::fs::read(path).map_err(|error| error.to_string())?);
-    let file = Kubeconfig::read_from(path).map_err(|_| "it is not a valid kubeconfig")?;
+async fn load_file(path: &Path) -> Result<(String, kube::Config), InvalidKubeconfig> {
+    let digest =
+        sha256(std::fs::read(path).map_err(|error| InvalidKubeconfig::Unreadable(error.to_string()))?);
+    let file = Kubeconfig::read_from(path).map_err(|_| InvalidKubeconfig::NotYaml)?;
     let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
-    Ok((
-        digest,
-        config.map_err(|_| "its current context is incomplete, or names a file that cannot be read")?,
-    ))
+    Ok((digest, config.map_err(|_| InvalidKubeconfig::Incomplete)?))
 }

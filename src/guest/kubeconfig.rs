@@ -34,10 +34,40 @@ const REFUSED_USER_FIELDS: [&str; 11] = [
     "as-user-extra",
 ];
 
-/// The error continues the sentence "The kubeconfig is unusable: …".
-pub fn vet(yaml: &[u8], allow: Allowances) -> Result<kube::Config, String> {
-    let file = crate::text::decode(yaml).ok().and_then(|text| serde_saphyr::from_str(&text).ok());
-    let file: Value = file.ok_or("it is not valid YAML")?;
+/// Each continues the sentence "The kubeconfig is unusable: …".
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum InvalidKubeconfig {
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("the Secret has no key {0}")]
+    NoKey(String),
+    #[error("it is not valid YAML")]
+    NotYaml,
+    #[error("it has no current {0}")]
+    NoEntry(&'static str),
+    #[error("its current context is incomplete, or names a file that cannot be read")]
+    Incomplete,
+    #[error("it uses {0}, and only inline certificates and tokens are accepted")]
+    RefusedField(&'static str),
+    #[error("it uses {0}, which is refused without --allow-guest-{0}")]
+    NeedsFlag(&'static str),
+    #[error("its server is not an https URL")]
+    NotHttps,
+    #[error("its proxy-url is not a URL")]
+    InvalidProxy,
+    #[error("it needs a token, or both client-certificate-data and client-key-data")]
+    NoCredentials,
+    #[error("its token holds characters that a token cannot")]
+    InvalidToken,
+    #[error("its {0} is not base64")]
+    NotBase64(&'static str),
+    #[error("its certificate-authority-data holds no PEM certificate")]
+    NoAuthority,
+}
+
+pub fn vet(yaml: &[u8], allow: Allowances) -> Result<kube::Config, InvalidKubeconfig> {
+    let file = crate::k8s::yaml::decode(yaml).ok().and_then(|text| serde_saphyr::from_str(&text).ok());
+    let file: Value = file.ok_or(InvalidKubeconfig::NotYaml)?;
     let context = match (text(&file, "current-context"), file["contexts"].as_array().map(Vec::as_slice)) {
         (None, Some([only])) => &only["context"],
         (name, _) => entry(&file, "context", name)?,
@@ -49,7 +79,7 @@ pub fn vet(yaml: &[u8], allow: Allowances) -> Result<kube::Config, String> {
         REFUSED_USER_FIELDS.iter().map(|field| (user, *field)).chain([(cluster, "certificate-authority")]);
     for (section, field) in refused {
         if is_set(&section[field]) {
-            return Err(format!("it uses {field}, and only inline certificates and tokens are accepted"));
+            return Err(InvalidKubeconfig::RefusedField(field));
         }
     }
     for (field, allowed) in [
@@ -57,17 +87,18 @@ pub fn vet(yaml: &[u8], allow: Allowances) -> Result<kube::Config, String> {
         ("insecure-skip-tls-verify", allow.allow_guest_insecure_skip_tls_verify),
     ] {
         if is_set(&cluster[field]) && !allowed {
-            return Err(format!("it uses {field}, which is refused without --allow-guest-{field}"));
+            return Err(InvalidKubeconfig::NeedsFlag(field));
         }
     }
 
-    let mut config = kube::Config::new(
-        text(cluster, "server").and_then(https_url).ok_or("its server is not an https URL")?,
-    );
+    let mut config =
+        kube::Config::new(text(cluster, "server").and_then(https_url).ok_or(InvalidKubeconfig::NotHttps)?);
     config.tls_server_name = text(cluster, "tls-server-name").map(Into::into);
     config.accept_invalid_certs = cluster["insecure-skip-tls-verify"] == true;
-    config.proxy_url =
-        text(cluster, "proxy-url").map(str::parse).transpose().map_err(|_| "its proxy-url is not a URL")?;
+    config.proxy_url = text(cluster, "proxy-url")
+        .map(str::parse)
+        .transpose()
+        .map_err(|_| InvalidKubeconfig::InvalidProxy)?;
     config.root_cert =
         decoded(cluster, "certificate-authority-data")?.map(|pem| authorities(&pem)).transpose()?;
     if config.accept_invalid_certs {
@@ -75,14 +106,15 @@ pub fn vet(yaml: &[u8], allow: Allowances) -> Result<kube::Config, String> {
     }
 
     let encoded = |field| decoded(user, field).map(|pem| pem.map(|pem| BASE64_STANDARD.encode(pem)));
-    let (certificate, key) = (encoded("client-certificate-data")?, encoded("client-key-data")?);
+    let certificate = encoded("client-certificate-data")?;
+    let key = encoded("client-key-data")?;
     let token = text(user, "token").map(str::trim);
     if certificate.is_some() != key.is_some() || certificate.is_none() && token.is_none() {
-        return Err("it needs a token, or both client-certificate-data and client-key-data".into());
+        return Err(InvalidKubeconfig::NoCredentials);
     }
     // kube panics on a token that does not fit in a header.
     if token.is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
-        return Err("its token holds characters that a token cannot".into());
+        return Err(InvalidKubeconfig::InvalidToken);
     }
     config.auth_info.client_certificate_data = certificate;
     config.auth_info.client_key_data = key.map(Into::into);
@@ -106,10 +138,14 @@ pub fn redirect(config: &mut kube::Config, server: Uri) {
     config.tls_server_name.get_or_insert_with(|| host.to_owned());
 }
 
-fn entry<'a>(file: &'a Value, kind: &str, name: Option<&str>) -> Result<&'a Value, String> {
+fn entry<'a>(
+    file: &'a Value,
+    kind: &'static str,
+    name: Option<&str>,
+) -> Result<&'a Value, InvalidKubeconfig> {
     let mut entries = file[format!("{kind}s")].as_array().into_iter().flatten();
     let found = entries.find(|entry| name.is_some() && text(entry, "name") == name);
-    found.map(|entry| &entry[kind]).ok_or_else(|| format!("it has no current {kind}"))
+    found.map(|entry| &entry[kind]).ok_or(InvalidKubeconfig::NoEntry(kind))
 }
 
 fn text<'a>(section: &'a Value, field: &str) -> Option<&'a str> {
@@ -120,18 +156,15 @@ fn is_set(value: &Value) -> bool {
     !(value.is_null() || *value == false || *value == "")
 }
 
-fn decoded(section: &Value, field: &str) -> Result<Option<Vec<u8>>, String> {
+fn decoded(section: &Value, field: &'static str) -> Result<Option<Vec<u8>>, InvalidKubeconfig> {
     let decode = |text: &str| BASE64_STANDARD.decode(text.split_whitespace().collect::<String>());
-    text(section, field).map(decode).transpose().map_err(|_| format!("its {field} is not base64"))
+    text(section, field).map(decode).transpose().map_err(|_| InvalidKubeconfig::NotBase64(field))
 }
 
-fn authorities(pem: &[u8]) -> Result<Vec<Vec<u8>>, String> {
+fn authorities(pem: &[u8]) -> Result<Vec<Vec<u8>>, InvalidKubeconfig> {
     let certificates: Result<Vec<_>, _> =
         CertificateDer::pem_slice_iter(pem).map(|der| der.map(|der| der.to_vec())).collect();
-    certificates
-        .ok()
-        .filter(|all| !all.is_empty())
-        .ok_or_else(|| "its certificate-authority-data holds no PEM certificate".into())
+    certificates.ok().filter(|all| !all.is_empty()).ok_or(InvalidKubeconfig::NoAuthority)
 }
 
 #[cfg(test)]
@@ -140,7 +173,12 @@ mod tests {
 
     use super::*;
 
-    fn vet_with(section: &str, field: &str, value: Value, allow: Allowances) -> Result<kube::Config, String> {
+    fn vet_with(
+        section: &str,
+        field: &str,
+        value: Value,
+        allow: Allowances,
+    ) -> Result<kube::Config, InvalidKubeconfig> {
         let mut file = json!({
             "current-context": "c",
             "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
@@ -179,7 +217,7 @@ mod tests {
             ("cluster", "server", json!("https://me:hunter2@guest")),
             ("cluster", "server", json!("https://guest:99999")),
         ] {
-            let error = vet_with(section, field, value, Allowances::default()).unwrap_err();
+            let error = vet_with(section, field, value, Allowances::default()).unwrap_err().to_string();
             assert!(error.contains(field) && !error.contains("hunter2"), "{field}: {error}");
         }
     }

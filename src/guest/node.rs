@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::SlimNode;
+use super::{FAKE_OS_IMAGE, SlimNode};
 use crate::k8s::decode::parse;
 use crate::k8s::{Client, Decoder, Error, Selector, Watcher, path};
 use crate::kubelet::Bucket;
@@ -24,8 +24,6 @@ pub struct NodeRecord {
     pub bucket: Bucket,
     /// Only where it was asked for.
     pub detail: Option<Rc<SlimNode>>,
-    /// How much JSON the detail came from.
-    pub weight: usize,
 }
 
 /// One consistent list, with details.
@@ -39,8 +37,12 @@ impl NodeRecord {
     fn new(name: String, bucket: Bucket) -> Result<Self, Error> {
         let valid = (1..=253).contains(&name.len());
         valid
-            .then_some(Self { name, bucket, detail: None, weight: 0 })
+            .then_some(Self { name, bucket, detail: None })
             .ok_or(Error::Malformed("a Node with a valid name"))
+    }
+
+    pub(super) fn detail_size(&self) -> usize {
+        self.detail.as_ref().map_or(0, |detail| detail.size())
     }
 }
 
@@ -48,6 +50,7 @@ impl NodeRecord {
 struct Columns {
     name: usize,
     version: usize,
+    os_image: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -102,7 +105,9 @@ impl NodeDecoder {
         let definitions = table.column_definitions.as_deref().unwrap_or_default();
         let position = |name| definitions.iter().position(|column| column.name == name);
         match (position("Name"), position("Version"), &self.format) {
-            (Some(name), Some(version), _) => self.format = Format::Table(Some(Columns { name, version })),
+            (Some(name), Some(version), _) => {
+                self.format = Format::Table(Some(Columns { name, version, os_image: position("OS-Image") }));
+            }
             // A watch sends them only in its first event.
             (_, _, Format::Table(Some(_))) if definitions.is_empty() && table.kind == "Table" => {}
             _ => {
@@ -116,7 +121,10 @@ impl NodeDecoder {
     fn row(&self, row: &Row) -> Result<NodeRecord, Error> {
         let Format::Table(Some(columns)) = self.format else { return Err(NO_TABLE) };
         let cell = |index: usize| parse::<String>(row.cells.get(index).ok_or(NO_TABLE)?.get().as_bytes());
-        NodeRecord::new(cell(columns.name)?, Bucket::of(&cell(columns.version)?))
+        let os_image = columns.os_image.and_then(|index| row.cells.get(index));
+        let is_fake = os_image.is_some_and(|image| image.get().trim_matches('"') == FAKE_OS_IMAGE);
+        let bucket = if is_fake { Bucket::Unparsable } else { Bucket::of(&cell(columns.version)?) };
+        NodeRecord::new(cell(columns.name)?, bucket)
     }
 
     fn node(&self, json: &[u8]) -> Result<(NodeRecord, String), Error> {
@@ -124,11 +132,7 @@ impl NodeDecoder {
         let resource_version = std::mem::take(&mut node.metadata.resource_version);
         let record = NodeRecord::new(node.name().into(), node.bucket(self.exclude.as_ref()))?;
         node.trim();
-        let weight = if self.keep_details { json.len() } else { 0 };
-        Ok((
-            NodeRecord { detail: self.keep_details.then(|| Rc::new(node)), weight, ..record },
-            resource_version,
-        ))
+        Ok((NodeRecord { detail: self.keep_details.then(|| Rc::new(node)), ..record }, resource_version))
     }
 }
 
@@ -176,5 +180,9 @@ impl Decoder for NodeDecoder {
         self.read_columns(&table)?;
         let Some([row]) = table.rows.as_deref() else { return Err(NO_TABLE) };
         Ok((self.row(row)?, table.metadata.resource_version))
+    }
+
+    fn heap_size(node: &NodeRecord) -> usize {
+        node.name.len() + node.detail_size()
     }
 }

@@ -57,7 +57,7 @@ impl<'a> NodePatch<'a> {
         self.patch.is_null()
     }
 
-    /// A node that was read on its own is only patched as it was read. One from the feed has no
+    /// A node that was read on its own is only patched as it was read. One from the Node watch has no
     /// resourceVersion, which every heartbeat changes, and is held to its UID.
     pub async fn send(mut self, client: &Client, manager: &str) -> Result<bool, Error> {
         if self.is_empty() {

@@ -53,22 +53,26 @@ impl Reachability {
         self.since.set((Instant::now(), Utc::now()));
     }
 
-    pub fn answered(&self) {
+    /// A list has been read. That alone is no recovery, because the watch after it may fail again.
+    pub fn listed(&self) {
         self.restart();
         self.last_contact.set(Some(self.since.get().1));
         self.export(true);
     }
 
-    pub fn recovered(&self) {
+    /// A watch has sent an event, or has ended on time.
+    pub fn watched(&self) {
+        self.listed();
         if self.last_error.take().is_some() {
             tracing::info!("the guest answers again");
         }
     }
 
     pub fn failed(&self, error: Error) {
-        if self.last_error.replace(Some(error.clone())).as_ref() != Some(&error) {
+        if self.last_error.borrow().as_ref() != Some(&error) {
             tracing::warn!(%error, "cannot follow the guest's nodes, and will retry");
         }
+        self.last_error.replace(Some(error));
     }
 
     pub fn export(&self, up: bool) {
@@ -76,8 +80,10 @@ impl Reachability {
         self.series.replace([UP.sample(&[], u8::from(up))].into_iter().chain(contact));
     }
 
+    /// `Some` once the grace period has passed, which the series then show too.
     pub fn problem(&self) -> Option<Problem> {
         (Instant::now() >= self.deadline()).then(|| {
+            self.export(false);
             let cause = self.last_error.borrow().as_ref().unwrap_or(&Error::Timeout).to_string();
             let mut problem = Problem::new(GUEST_UNREACHABLE, cause);
             problem.since = Some(self.since.get().1.trunc_subsecs(0));

@@ -1,19 +1,29 @@
 //! Tells each guest when its kubeconfig Secret changes, and remembers nothing of any other Secret.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use tokio::sync::watch;
 
 use crate::k8s::decode::Revision;
 use crate::k8s::{Change, Key};
 
-/// Carries the resourceVersion last seen, or `None` once the Secret is known to be absent.
+/// The last news of a Secret.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum SecretState {
+    /// It may have changed while no watch was open.
+    #[default]
+    Unknown,
+    Absent,
+    /// Its resourceVersion.
+    At(String),
+}
+
 #[derive(Default)]
-pub struct SecretChanges(RefCell<HashMap<Key, watch::Sender<Option<String>>>>);
+pub struct SecretChanges(RefCell<HashMap<Key, watch::Sender<SecretState>>>);
 
 impl SecretChanges {
-    pub fn follow(&self, key: &Key) -> watch::Receiver<Option<String>> {
+    pub fn follow(&self, key: &Key) -> watch::Receiver<SecretState> {
         let mut followed = self.0.borrow_mut();
         if followed.len() == followed.capacity() {
             followed.retain(|_, sender| !sender.is_closed());
@@ -21,26 +31,44 @@ impl SecretChanges {
         followed.entry(key.clone()).or_default().subscribe()
     }
 
-    /// Takes in a change from a watch that sees the Secrets for which `covers` holds.
+    /// Takes in a change from a watch of changes only, which sees the Secrets for which `covers` holds.
     pub fn absorb(&self, covers: impl Fn(&Key) -> bool, change: Change<Revision>) {
         let followed = self.0.borrow();
-        let tell = |key: &Key, resource_version: Option<&String>| {
+        let tell = |key: &Key, state: SecretState| {
             if let Some(sender) = followed.get(key) {
-                sender.send_replace(resource_version.cloned());
+                sender.send_replace(state);
             }
         };
         match change {
-            Change::Applied(secret) => tell(&secret.key, Some(&secret.resource_version)),
-            Change::Deleted(secret) => tell(&secret.key, None),
-            Change::Listed(secrets) => {
-                secrets.iter().for_each(|secret| tell(&secret.key, Some(&secret.resource_version)));
-                let listed: HashSet<&Key> = secrets.iter().map(|secret| &secret.key).collect();
-                followed
-                    .keys()
-                    .filter(|key| covers(key) && !listed.contains(key))
-                    .for_each(|key| tell(key, None));
+            Change::Applied(secret) => tell(&secret.key, SecretState::At(secret.resource_version)),
+            Change::Deleted(secret) => tell(&secret.key, SecretState::Absent),
+            Change::Listed(_) => {
+                followed.keys().filter(|key| covers(key)).for_each(|key| tell(key, SecretState::Unknown));
             }
             Change::Alive | Change::Failed(_) => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_follower_hears_of_its_own_secret_and_of_gaps_in_its_watch() {
+        let changes = SecretChanges::default();
+        let mut follower = changes.follow(&Key::new("ns", "ours"));
+        let revision = |name: &str| Revision { key: Key::new("ns", name), resource_version: "7".into() };
+        for (covers, change, heard) in [
+            (true, Change::Applied(revision("other")), None),
+            (true, Change::Applied(revision("ours")), Some(SecretState::At("7".into()))),
+            (false, Change::Listed(Vec::new()), None),
+            (true, Change::Listed(Vec::new()), Some(SecretState::Unknown)),
+            (true, Change::Deleted(revision("ours")), Some(SecretState::Absent)),
+        ] {
+            changes.absorb(|_| covers, change);
+            let state = follower.borrow_and_update();
+            assert_eq!(state.has_changed().then(|| state.clone()), heard);
         }
     }
 }

@@ -8,6 +8,10 @@ use serde::Deserialize;
 use crate::k8s::Selector;
 use crate::kubelet::Bucket;
 
+/// vCluster invents Nodes, and gives them its own API server's version. The label is not in a Table.
+pub const FAKE_OS_IMAGE: &str = "Fake Kubernetes Image";
+const FAKE_NODE_LABEL: &str = "vcluster.loft.sh/fake-node";
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct SlimNode {
@@ -20,11 +24,11 @@ pub struct SlimNode {
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
-    /// Taken out by the feed's decoder.
+    /// Taken out by the Node watch's decoder.
     pub(super) resource_version: String,
     pub uid: String,
     pub labels: BTreeMap<String, String>,
-    /// The feed's decoder keeps only ours.
+    /// The Node watch's decoder keeps only ours.
     pub(super) annotations: BTreeMap<String, String>,
 }
 
@@ -93,16 +97,66 @@ impl SlimNode {
     pub(super) fn trim(&mut self) {
         self.metadata.annotations.retain(|key, _| key.starts_with("plimsoll.dev/"));
         self.status.conditions.retain(|condition| condition.r#type == "Ready");
+        self.status.conditions.truncate(1);
+        self.status.conditions.shrink_to_fit();
+    }
+
+    /// About how many bytes of memory it takes, once trimmed.
+    pub(super) fn size(&self) -> usize {
+        // A `String`, its allocation's overhead, and its share of a half-empty container.
+        const STRING_BYTES: usize = 64;
+        let Self { metadata, spec, status } = self;
+        let info = &status.node_info;
+        let entries =
+            metadata.labels.iter().chain(&metadata.annotations).flat_map(|(key, value)| [key, value]);
+        let taints = spec.taints.iter().flat_map(|taint| [&taint.key, &taint.value, &taint.effect]);
+        let conditions = status.conditions.iter().map(|condition| &condition.status);
+        let fields = [
+            &metadata.name,
+            &metadata.uid,
+            &info.kubelet_version,
+            &info.os_image,
+            &info.kernel_version,
+            &info.boot_id,
+        ];
+        let strings = entries.chain(taints).chain(conditions).chain(fields);
+        size_of::<Self>() + strings.map(|text| text.len() + STRING_BYTES).sum::<usize>()
     }
 
     pub fn bucket(&self, exclude: Option<&Selector>) -> Bucket {
-        match exclude.is_some_and(|selector| selector.matches(&self.metadata.labels)) {
-            true => Bucket::Excluded,
-            false => Bucket::of(&self.status.node_info.kubelet_version),
+        let info = &self.status.node_info;
+        if exclude.is_some_and(|selector| selector.matches(&self.metadata.labels)) {
+            Bucket::Excluded
+        } else if info.os_image == FAKE_OS_IMAGE || self.label(FAKE_NODE_LABEL) == Some("true") {
+            Bucket::Unparsable
+        } else {
+            Bucket::of(&info.kubelet_version)
         }
     }
 
     pub fn readiness(&self) -> Option<&NodeCondition> {
         self.status.conditions.iter().find(|condition| condition.r#type == "Ready")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_node_counts_by_its_version_unless_it_is_excluded_or_fake() {
+        let exclude = Selector::parse("virtual").unwrap();
+        for (labels, os_image, bucket) in [
+            (json!({}), "Debian", Bucket::of("1.33.0")),
+            (json!({}), FAKE_OS_IMAGE, Bucket::Unparsable),
+            (json!({FAKE_NODE_LABEL: "true"}), "", Bucket::Unparsable),
+            (json!({FAKE_NODE_LABEL: "true", "virtual": ""}), "", Bucket::Excluded),
+        ] {
+            let info = json!({"kubeletVersion": "v1.33.0", "osImage": os_image});
+            let node = json!({"metadata": {"labels": labels}, "status": {"nodeInfo": info}});
+            assert_eq!(SlimNode::deserialize(&node).unwrap().bucket(exclude.as_ref()), bucket, "{node}");
+        }
     }
 }

@@ -7,14 +7,15 @@ use kube::ResourceExt;
 use plimsoll_api::{HostedCluster, HostedControlPlane};
 use tokio::sync::watch;
 
-use super::bubble_up::BubbleUp;
-use super::{Fleet, presence};
-use crate::hcco::{Observer, has_leftovers};
+use super::{Fleet, external_hcco};
+use crate::hcco::{FreshnessTracker, GuestRunner, has_leftovers};
+use crate::hostedcluster::StatusController;
 use crate::hostedcluster::placement::{self, ControlPlane};
-use crate::hostedcluster::send_down::{self, SendDown};
-use crate::k8s::{Error, Key, Observed, Pacer, path};
-use crate::mode::{Mode, control_plane_of};
-use crate::shard::liveness::hcco_lease;
+use crate::hostedcluster::send_down::SendDown;
+use crate::k8s::{Action, Driver, Error, Key, Observed, Reconciler, Tracked, path, write};
+use crate::mode::{control_plane_of, creator};
+use crate::shard::Confirmation;
+use crate::shard::lease::hcco_lease;
 
 pub fn has_work(fleet: &Fleet, key: &Key) -> bool {
     let in_scope = fleet.namespaces.is_empty() || fleet.namespaces.contains(&key.namespace);
@@ -23,117 +24,147 @@ pub fn has_work(fleet: &Fleet, key: &Key) -> bool {
 
 /// A control plane that we created for a cluster that is gone, or has been recreated.
 fn orphan(fleet: &Fleet, key: &Key) -> Option<ControlPlane> {
-    let hcp = fleet
-        .control_planes
-        .get(&control_plane_of(key))
-        .filter(|_| fleet.environment.mode == Mode::Standalone)?;
+    let hcp = fleet.control_planes.get(&control_plane_of(key))?;
     let is_served = fleet.clusters.get(key).is_some_and(|hc| placement::serves(&hcp, &hc));
-    let is_ours = placement::creator(&hcp).as_ref() == Some(key);
+    let is_ours = fleet.environment.mode.creates_control_planes() && creator(&hcp).as_ref() == Some(key);
     (is_ours && !is_served && hcp.metadata.deletion_timestamp.is_none()).then_some(hcp)
 }
 
 /// Returns once the cluster is gone, and its control plane with it.
 pub async fn run(fleet: &Fleet, key: &Key) {
-    let (mut hc, mut hcp) = (fleet.clusters.track(key), fleet.control_planes.track(&control_plane_of(key)));
-    let observer = Observer::new(&fleet.environment);
-    let mut pacer = Pacer::new("hostedcluster");
-    let mut just_served = false;
+    let runner = GuestRunner::new(&fleet.environment);
+    let mut cleanup = Cleanup {
+        fleet,
+        runner: &runner,
+        hc: fleet.clusters.track(key),
+        hcp: fleet.control_planes.track(&control_plane_of(key)),
+        was_deleted: false,
+    };
     loop {
-        let read = hc.read();
-        hcp.read();
-        if let Some(orphan) = orphan(fleet, key) {
-            pacer.begin().await;
-            let outcome = Box::pin(retire(fleet, key, &observer, orphan)).await;
-            pacer.end(&outcome);
-            just_served &= outcome.is_err();
-            tokio::select! {
-                () = hc.changed() => {}
-                () = hcp.changed() => {}
-                () = pacer.due(None) => {}
-            }
-        } else if std::mem::take(&mut just_served) {
-            observer.farewell(None).await;
-        } else if let Some(read) = read {
-            let uid = read.uid();
-            tokio::select! {
-                biased;
-                () = hc.until(|hc| (hc.and_then(|hc| hc.uid()) != uid).then_some(())) => just_served = true,
-                () = hcp.until(|_| orphan(fleet, key).map(drop)) => {}
-                never = serve(fleet, key, read, &observer) => match never {},
-            }
-        } else {
-            return fleet.shard_of(key).doubts.settle(key);
+        Box::pin(Driver::new("hostedcluster").run_until_stopped(&mut cleanup)).await;
+        let (Some(read), Some(confirmation)) = (cleanup.hc.read(), fleet.confirmation(key)) else { return };
+        let uid = read.uid();
+        tokio::select! {
+            biased;
+            () = cleanup.hc.until(|hc| (hc.and_then(|hc| hc.uid()) != uid).then_some(())) => cleanup.was_deleted = true,
+            () = cleanup.hcp.until(|_| orphan(fleet, key).map(drop)) => {}
+            never = serve(fleet, key, read, &runner, confirmation) => match never {},
         }
     }
 }
 
-async fn retire(
-    fleet: &Fleet,
-    key: &Key,
-    observer: &Observer<'_>,
-    orphan: ControlPlane,
-) -> Result<bool, Error> {
-    let client = &fleet.environment.lanes.routine;
-    // The two watches are not in step, and a deletion must not rest on a cache.
-    let live = client.find_metadata::<HostedCluster>(&path::object::<HostedCluster>(key)).await?;
-    if live.is_some_and(|hc| placement::serves(&orphan, &hc)) {
-        return Ok(false);
+/// Removes what a deleted cluster has left, and stops once there is nothing.
+struct Cleanup<'a> {
+    fleet: &'a Fleet,
+    runner: &'a GuestRunner<'a>,
+    hc: Tracked<HostedCluster>,
+    hcp: Tracked<HostedControlPlane>,
+    /// The cluster that this task served is gone, and its guest has not been cleaned up.
+    was_deleted: bool,
+}
+
+impl Reconciler for Cleanup<'_> {
+    type Error = Error;
+
+    async fn reconcile(&mut self) -> Result<Action, Error> {
+        self.hc.read();
+        self.hcp.read();
+        let key = self.hc.key();
+        let Some(orphan) = orphan(self.fleet, key) else {
+            if !self.was_deleted {
+                return Ok(Action::stop());
+            }
+            self.runner.clean_up_deleted(None).await;
+            self.was_deleted = false;
+            return Ok(Action::await_change().requeue_after(std::time::Duration::ZERO));
+        };
+        let client = &self.fleet.environment.clients.routine;
+        // The two watches are not in step, and a deletion must not rest on a cache.
+        let live = client.find_metadata::<HostedCluster>(&path::object::<HostedCluster>(key)).await?;
+        self.was_deleted = false;
+        if live.is_some_and(|hc| placement::serves(&orphan, &hc)) {
+            return Ok(Action::await_change());
+        }
+        if self.fleet.hcco_leases.is_none() {
+            self.runner.clean_up_deleted(Some(orphan.clone())).await;
+        }
+        // Its namespace stays, because others may keep things there.
+        write::delete(client, &orphan.object).await?;
+        tracing::info!("removed the control plane of a deleted cluster");
+        Ok(Action::await_change().wrote(true))
     }
-    if fleet.hcco_leases.is_none() {
-        observer.farewell(Some(orphan.clone())).await;
+
+    async fn changed(&mut self) {
+        tokio::select! {
+            () = self.hc.changed() => {}
+            () = self.hcp.changed() => {}
+        }
     }
-    send_down::remove(client, &orphan).await?;
-    tracing::info!("removed the control plane of a deleted cluster");
-    Ok(true)
 }
 
 async fn serve(
     fleet: &Fleet,
     key: &Key,
     read: Rc<Observed<HostedCluster>>,
-    observer: &Observer<'_>,
+    runner: &GuestRunner<'_>,
+    confirmation: Confirmation,
 ) -> Infallible {
     let environment = &fleet.environment;
-    let (hc, hcp) = (fleet.clusters.track(key), fleet.control_planes.track(&control_plane_of(key)));
+    let hc = fleet.clusters.track(key);
+    let hcp = fleet.control_planes.track(&control_plane_of(key));
     let is_needed = |hcp: Option<&HostedControlPlane>| {
         !environment.enabled.is_empty() || hcp.is_some_and(|hcp| has_leftovers(environment, hcp))
     };
-    let (failure, failures) = watch::channel(None);
+    let (last_error, send_down_error) = watch::channel(None);
     let send_down = SendDown {
         mode: environment.mode,
-        lanes: &environment.lanes,
+        clients: &environment.clients,
         hc: hc.clone(),
         hcp: hcp.clone(),
         is_needed: &is_needed,
-        failure: &failure,
+        last_error,
     };
-
-    observer.interrupted();
-    let external = watch::Sender::default();
-    let standing = if fleet.hcco_leases.is_some() { external.subscribe() } else { observer.standing() };
-    let bubble_up = BubbleUp {
+    let freshness = match fleet.hcco_leases {
+        Some(_) => FreshnessTracker::new(environment.grace),
+        None => runner.freshness().clone(),
+    };
+    let status = StatusController {
         environment,
-        hc,
+        hc: hc.clone(),
         hcp: hcp.clone(),
-        standing,
-        send_down_failure: failures,
-        blind_spots: fleet.blind_spots.clone(),
-        doubts: &fleet.shard_of(key).doubts,
+        freshness: freshness.clone(),
+        management: &fleet.management,
+        send_down_error,
+        confirmation,
     };
     let guest = async {
         match &fleet.hcco_leases {
             Some(leases) => {
                 let lease = leases.track(&hcco_lease(hcp.key()));
-                presence::follow(&environment.lanes.reads, hcp, lease, fleet.lease_duration, &external).await
+                external_hcco::follow(
+                    &environment.clients.reads,
+                    hcp,
+                    lease,
+                    fleet.lease_duration,
+                    &freshness,
+                )
+                .await
             }
-            None => observer.run(hcp, |hcp| placement::serves(hcp, &read)).await,
+            None => runner.run(hcp, |hcp| placement::serves(hcp, &read)).await,
         }
     };
-    // In the order in which news travels, so that one poll carries it as far as it can go.
+    // In the order in which a change travels, so that one poll carries it as far as it can go.
     tokio::select! {
         biased;
         never = send_down.run() => never,
         never = guest => never,
-        never = bubble_up.run() => never,
+        never = status.run() => never,
+        never = panic_on_request(fleet, hc) => never,
     }
+}
+
+async fn panic_on_request(fleet: &Fleet, mut hc: Tracked<HostedCluster>) -> Infallible {
+    let Some(annotation) = &fleet.panic_on_annotation else { return std::future::pending().await };
+    hc.until(|hc| hc?.annotations().contains_key(annotation).then_some(())).await;
+    panic!("the HostedCluster has the annotation {annotation}");
 }

@@ -1,28 +1,21 @@
-//! The HostedControlPlane controller: runs each guest's controllers, and bubbles their reports up.
+//! Supervises one task for each cluster, which runs all of that cluster's controllers.
 
-mod bubble_up;
 mod cluster;
-mod fleet;
-mod presence;
+mod external_hcco;
+mod supervisor;
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use plimsoll_api::conditions::Condition;
 use plimsoll_api::{HostedCluster, HostedControlPlane};
-use tokio::sync::watch;
 
-pub use fleet::supervise;
+pub use supervisor::supervise;
 
 use crate::hcco::Environment;
 use crate::hostedcluster::verdict;
-use crate::k8s::{Index, Key};
-use crate::shard::{SHARDS, Shard, shard_of};
-
-/// The watches that have failed for a whole grace period: by path, the namespace (`""` for all) and the cause.
-pub type BlindSpots = BTreeMap<String, (String, String)>;
+use crate::k8s::{Index, Key, WatchHealth};
+use crate::shard::{Confirmation, SHARDS, Shard, shard_of};
 
 /// What every cluster's task shares.
 pub struct Fleet {
@@ -36,7 +29,9 @@ pub struct Fleet {
     pub lease_duration: Duration,
     /// A cluster's task runs only while its shard is held.
     pub shards: [Shard; SHARDS],
-    pub blind_spots: watch::Receiver<BlindSpots>,
+    pub management: Rc<WatchHealth>,
+    /// For the fault test: a HostedCluster with this annotation makes its task panic.
+    pub panic_on_annotation: Option<String>,
 }
 
 impl Fleet {
@@ -44,11 +39,20 @@ impl Fleet {
         &self.shards[shard_of(cluster)]
     }
 
-    /// The clusters of a shard that have a verdict stored.
-    pub fn judged_in(&self, shard: usize) -> Vec<Key> {
-        let is_verdict = |condition: &Condition| verdict::is_verdict(self.environment.mode, &condition.type_);
-        let judged =
-            self.clusters.all("").into_iter().filter(|hc| hc.status.conditions.iter().any(is_verdict));
-        judged.map(|hc| Key::of(&hc.metadata)).filter(|cluster| shard_of(cluster) == shard).collect()
+    pub fn has_verdict(&self, cluster: &Key) -> bool {
+        self.clusters.get(cluster).is_some_and(|hc| verdict::is_judged(&hc))
+    }
+
+    /// `None` if the cluster does not exist.
+    fn confirmation(&self, cluster: &Key) -> Option<Confirmation> {
+        self.clusters.get(cluster)?;
+        Some(self.shard_of(cluster).confirmations.entry(cluster, self.has_verdict(cluster)))
+    }
+
+    /// Call as soon as a cluster comes or goes, so that its shard's Lease never waits for its task.
+    pub fn came_or_went(&self, cluster: &Key) {
+        if self.confirmation(cluster).is_none() {
+            self.shard_of(cluster).confirmations.remove(cluster);
+        }
     }
 }

@@ -1,121 +1,111 @@
-//! What can be believed about a cluster, before anything is judged. No I/O.
+//! What may be believed about a cluster. Only [`super::trust::decide`] makes it. No I/O.
 
-use chrono::{DateTime, Utc};
-use kube::ResourceExt;
+use plimsoll_api::Version;
 use plimsoll_api::census::KubeletCensus;
-use plimsoll_api::conditions::{Condition, ConditionStatus, reasons};
-use plimsoll_api::{HostedCluster, Version};
 
-use super::placement::Placement;
+use super::placement::NoPlacement;
 use crate::k8s::Key;
 use crate::k8s::conditions::timestamp;
 use crate::kubelet::SkewPolicy;
-use crate::mode::{
-    ENFORCEMENT_CONTROLLER, Mode, Pause, Settings, census_settings, control_plane_of, installed,
-};
+use crate::message::{Reason, Verdict};
+use crate::settings::{Enforcement, InvalidSetting, Pause, Settings};
 
-/// Why a question has no answer.
+/// A name or setting that cannot be used.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Misconfigured {
+    #[error(transparent)]
+    Setting(InvalidSetting),
+    #[error(transparent)]
+    Placement(NoPlacement),
+}
+
 #[derive(Clone, Debug, PartialEq)]
-pub struct Unknown {
-    pub reason: String,
-    pub message: String,
+pub struct Paused {
+    pub pause: Pause,
+    /// The control plane, if the pause is on it and not on the HostedCluster.
+    pub only_on: Option<Key>,
 }
 
-impl Unknown {
-    pub fn new(reason: &str, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), message: message.into() }
-    }
-
-    pub fn waiting(message: impl Into<String>) -> Self {
-        Self::new(reasons::WAITING_FOR_CENSUS, message)
-    }
-
-    pub fn waiting_for_list() -> Self {
-        Self::waiting("Waiting for a complete list of the guest's nodes, taken with the current settings.")
-    }
-
-    pub fn condition(&self, type_: &str) -> Condition {
-        Condition::new(type_, ConditionStatus::Unknown, &self.reason, &self.message)
-    }
-}
-
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Evidence {
     pub settings: Settings,
-    pub pause: Option<Pause>,
-    /// A name or setting that cannot be used, the floor aside.
-    pub unusable: Option<String>,
-    /// A census of a reachable guest, taken with today's settings.
-    pub census: Result<KubeletCensus, Unknown>,
+    /// From the cluster's annotation, or else the flag.
+    pub enforcement: Enforcement,
+    pub paused: Option<Paused>,
+    /// The floor aside, which has a verdict of its own.
+    pub misconfigured: Option<Misconfigured>,
+    /// A census of a reachable guest, taken with today's settings. The error is an Unknown.
+    pub(super) census: Result<KubeletCensus, Verdict>,
     /// The oldest kubelet as last known.
     pub oldest: Option<Version>,
-    /// An admission policy may be in the guest.
-    pub has_policy: bool,
+    /// The guest has not been shown to be without our admission policy.
+    pub(super) may_have_policy: bool,
 }
 
 impl Evidence {
-    pub fn gather(mode: Mode, hc: &HostedCluster, placement: &Placement, now: DateTime<Utc>) -> Self {
-        let settings = mode.cluster_settings(hc);
-        let mut evidence = Self {
-            unusable: settings.first_error().cloned(),
-            settings,
-            pause: Pause::of_cluster(hc, now),
-            census: Err(Unknown::waiting_for_list()),
-            oldest: mode.oldest(hc),
-            has_policy: matches!(placement, Placement::Found(hcp) if installed(hcp).contains(ENFORCEMENT_CONTROLLER)),
-        };
-        match placement {
-            Placement::Unusable(cause) => evidence.unusable = Some(cause.clone()),
-            Placement::Found(hcp) if hcp.metadata.deletion_timestamp.is_none() => {
-                let wanted = mode.with_settings(hcp, hc, evidence.pause.is_some());
-                evidence.pause = evidence.pause.max(Pause::of_control_plane(&wanted, now));
-                if let Some(census) =
-                    mode.census(hcp).filter(|census| census.settings == census_settings(wanted.annotations()))
-                {
-                    evidence.admit(census);
-                }
-            }
-            Placement::Found(_) | Placement::Absent => {
-                let place = control_plane_of(&Key::of(&hc.metadata));
-                evidence.census = Err(Unknown::waiting(format!(
-                    "The HostedControlPlane {place} does not exist yet, or is being deleted."
-                )));
-            }
-        }
-        evidence
-    }
-
-    fn admit(&mut self, census: KubeletCensus) {
-        self.oldest = census.oldest.or(self.oldest.filter(|_| census.problem.is_some()));
-        self.census = match &census.problem {
-            None => Ok(census),
-            Some(problem) => Err(Unknown::new(&problem.reason, problem.to_string())),
-        };
-    }
-
     /// Where the setting is invalid, every verdict is Unknown whatever this gives.
     pub fn skew_policy(&self) -> SkewPolicy {
-        self.settings.skew_policy.clone().ok().flatten().unwrap_or_default()
-    }
-
-    fn paused(&self) -> Option<Unknown> {
-        let end = match self.pause? {
-            Pause::Until(end) => format!(" until {}", timestamp(end)),
-            Pause::Indefinite => String::new(),
-        };
-        let message = format!(
-            "Reconciliation is paused{end}, so the guest is not observed. Remove spec.pausedUntil to resume."
-        );
-        Some(Unknown::new(reasons::RECONCILIATION_PAUSED, message))
+        let policy = self.settings.skew_policy.clone().ok().flatten().unwrap_or_default();
+        self.census.as_ref().map_or(policy, |census| policy.for_census(census))
     }
 
     /// What makes every verdict Unknown, whatever the census says.
-    pub fn obstacle(&self) -> Option<Unknown> {
-        self.paused().or_else(|| Some(Unknown::new(reasons::INVALID_SETTING, self.unusable.as_ref()?)))
+    pub fn obstacle(&self) -> Option<Verdict> {
+        let misconfigured = self.misconfigured.as_ref();
+        let misconfigured =
+            misconfigured.map(|error| Verdict::unknown(Reason::InvalidSetting, error.to_string()));
+        self.paused.as_ref().map(Paused::verdict).or(misconfigured)
     }
 
     /// The census, unless anything at all stands against it.
-    pub fn trusted(&self) -> Result<&KubeletCensus, Unknown> {
-        self.obstacle().map_or_else(|| self.census.as_ref().map_err(Clone::clone), Err)
+    pub fn trusted(&self) -> Result<&KubeletCensus, Verdict> {
+        match self.obstacle() {
+            Some(obstacle) => Err(obstacle),
+            None => self.census.as_ref().map_err(Clone::clone),
+        }
+    }
+}
+
+impl Paused {
+    fn verdict(&self) -> Verdict {
+        let end = match self.pause {
+            Pause::Until(end) => format!(" until {}", timestamp(end)),
+            Pause::Indefinite => String::new(),
+        };
+        let place = self
+            .only_on
+            .as_ref()
+            .map(|hcp| format!(" from the HostedControlPlane {hcp}"))
+            .unwrap_or_default();
+        let message = format!(
+            "Reconciliation is paused{end}, so the guest is not observed. Remove spec.pausedUntil{place} to resume."
+        );
+        Verdict::unknown(Reason::ReconciliationPaused, message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_says_until_when_and_where_to_lift_it() {
+        let end = "2027-01-01T00:00:00Z".parse().unwrap();
+        for (pause, only_on, part) in [
+            (
+                Pause::Indefinite,
+                None,
+                "paused, so the guest is not observed. Remove spec.pausedUntil to resume",
+            ),
+            (Pause::Until(end), None, "paused until 2027-01-01T00:00:00Z, so"),
+            (
+                Pause::Indefinite,
+                Some(Key::new("ns", "a")),
+                "spec.pausedUntil from the HostedControlPlane ns/a to",
+            ),
+        ] {
+            let message = Paused { pause, only_on }.verdict().message;
+            assert!(message.contains(part), "{message}");
+        }
     }
 }

@@ -1,9 +1,11 @@
 //! A cluster's series. No I/O.
 
+use chrono::{DateTime, Utc};
 use plimsoll_api::census::KubeletCensus;
 use plimsoll_api::conditions::{Condition, ConditionStatus};
 
 use super::Evidence;
+use super::status::Findings;
 use crate::kubelet::{Minor, Offenders};
 use crate::telemetry::series::{Gauge, Sample};
 
@@ -36,23 +38,34 @@ static PAUSED: Gauge = Gauge {
     help: "Whether spec.pausedUntil is in force.",
     labels: &[],
 };
-pub static LAST_ROLLBACK: Gauge = Gauge {
+static LAST_ROLLBACK: Gauge = Gauge {
     name: "plimsoll_kubelet_last_rollback_timestamp_seconds",
     help: "When this process last saw the oldest kubelet version go backwards.",
     labels: &[],
 };
 
-pub fn of_conditions(conditions: &[Condition]) -> impl Iterator<Item = Sample> {
-    conditions.iter().flat_map(|condition| {
-        [ConditionStatus::True, ConditionStatus::False, ConditionStatus::Unknown].map(|status| {
-            CONDITION.sample(&[&condition.type_, &status.to_string()], u8::from(status == condition.status))
-        })
+pub fn of_cluster(
+    findings: &Findings,
+    last_rollback: Option<DateTime<Utc>>,
+    is_deleted: bool,
+) -> Vec<Sample> {
+    let mut samples = findings.evidence.map(of_evidence).unwrap_or_default();
+    // A cluster that is being deleted turns Unknown as a matter of course, which is nothing to alert on.
+    let is_shown = |condition: &&Condition| !is_deleted || condition.status != ConditionStatus::Unknown;
+    samples.extend(findings.conditions.iter().filter(is_shown).flat_map(of_condition));
+    samples.extend(last_rollback.map(|time| LAST_ROLLBACK.sample(&[], time.timestamp() as f64)));
+    samples
+}
+
+fn of_condition(condition: &Condition) -> [Sample; 3] {
+    [ConditionStatus::True, ConditionStatus::False, ConditionStatus::Unknown].map(|status| {
+        CONDITION.sample(&[&condition.type_, &status.to_string()], u8::from(status == condition.status))
     })
 }
 
-pub fn of_evidence(evidence: &Evidence) -> Vec<Sample> {
-    let floor = evidence.settings.floor.clone().ok().flatten();
-    let mut samples = vec![PAUSED.sample(&[], u8::from(evidence.pause.is_some()))];
+fn of_evidence(evidence: &Evidence) -> Vec<Sample> {
+    let floor = evidence.settings.valid_floor();
+    let mut samples = vec![PAUSED.sample(&[], u8::from(evidence.paused.is_some()))];
     samples.extend(evidence.oldest.map(|oldest| OLDEST.sample(&[&oldest.to_string()], 1)));
     samples.extend(floor.map(|floor| MINIMUM.sample(&[&floor.to_string()], 1)));
     // Without a census these are absent, because a zero would read as safe.
@@ -79,4 +92,36 @@ fn node_counts(census: &KubeletCensus) -> impl Iterator<Item = Sample> {
     let listed =
         census.versions.iter().map(|group| NODES.sample(&[&group.version.to_string()], group.nodes.count));
     listed.chain(rest.map(|(label, count)| NODES.sample(&[label], count)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hcco::{Freshness, Staleness};
+    use crate::hostedcluster::trust::tests::Fixture;
+    use crate::hostedcluster::verdict;
+    use crate::mode::Mode;
+
+    #[test]
+    fn counts_need_a_trusted_census_and_a_deletion_raises_no_alert() {
+        let stale = Freshness::Stale(Staleness::NotRead);
+        let unknown = "plimsoll_hostedcluster_condition{MinimumKubeletVersionSatisfied,Unknown} 1";
+        for (freshness, is_deleted, series, is_present) in [
+            (&Freshness::Current, false, "plimsoll_kubelet_nodes_below_minimum{} 1", true),
+            (&Freshness::Current, false, "plimsoll_kubelet_skew_minors{} 4", true),
+            (&Freshness::Current, false, "plimsoll_kubelet_nodes{unparsable} 1", true),
+            (&stale, false, "plimsoll_kubelet_nodes", false),
+            (&stale, false, "plimsoll_kubelet_oldest_version_info{1.30.0} 1", true),
+            (&stale, false, unknown, true),
+            (&stale, true, unknown, false),
+        ] {
+            let cluster =
+                Fixture::new(Mode::Standalone, &["1.30.0", "1.33.0", "fake"]).judged(&Freshness::Current);
+            let evidence = cluster.in_manager(freshness);
+            let findings =
+                Findings { evidence: Some(&evidence), conditions: verdict::all(cluster.mode, &evidence) };
+            let samples = format!("{:?}", of_cluster(&findings, None, is_deleted));
+            assert_eq!(samples.contains(series), is_present, "{series} in {samples}");
+        }
+    }
 }

@@ -1,10 +1,15 @@
-//! The HostedCluster controller: sends settings down, judges what comes back, and writes the status.
+//! The HostedCluster controller: sends settings down, decides what can be trusted, judges it, and
+//! writes the status.
 
+mod controller;
+mod events;
 mod evidence;
 mod metrics;
 pub mod placement;
 pub mod send_down;
-pub mod status;
+mod status;
+pub mod trust;
 pub mod verdict;
 
-pub use evidence::{Evidence, Unknown};
+pub use controller::StatusController;
+pub use evidence::Evidence;

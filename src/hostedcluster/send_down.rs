@@ -1,4 +1,4 @@
-//! Creates and removes standalone control planes, and keeps every control plane's settings current.
+//! Creates standalone control planes, and keeps every control plane's settings current.
 //!
 //! It never looks at a verdict, so a violation cannot block its own cure.
 
@@ -13,66 +13,76 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::placement::{self, Placement};
-use crate::k8s::{Client, Error, Key, Lanes, Observed, Pacer, Tracked, path, write};
-use crate::mode::{Mode, Pause};
+use crate::k8s::{Action, Driver, Error, Key, Observed, PriorityClients, Reconciler, Tracked, path, write};
+use crate::mode::{Mode, creator};
+use crate::settings::Pause;
 
 const FIELD_MANAGER: &str = "plimsoll-hostedcluster";
 
 pub struct SendDown<'a> {
     pub mode: Mode,
-    pub lanes: &'a Lanes,
+    pub clients: &'a PriorityClients,
     pub hc: Tracked<HostedCluster>,
     pub hcp: Tracked<HostedControlPlane>,
     /// Whether any controller needs the settings of this control plane, or needs one to exist.
     pub is_needed: &'a dyn Fn(Option<&HostedControlPlane>) -> bool,
     /// Why the last attempt failed.
-    pub failure: &'a watch::Sender<Option<Error>>,
+    pub last_error: watch::Sender<Option<Error>>,
+}
+
+impl Reconciler for SendDown<'_> {
+    type Error = Error;
+
+    async fn reconcile(&mut self) -> Result<Action, Error> {
+        self.hcp.read();
+        let Some(hc) = self.hc.read() else { return Ok(Action::await_change()) };
+        let outcome = self.send(&hc).await;
+        let error = outcome.clone().err().filter(|error| !error.is_conflict());
+        if *self.last_error.borrow() != error {
+            self.last_error.send_replace(error);
+        }
+        Ok(Action::await_change().wrote(outcome?))
+    }
+
+    async fn changed(&mut self) {
+        tokio::select! {
+            () = self.hc.changed() => {}
+            () = self.hcp.changed() => {}
+        }
+    }
 }
 
 impl SendDown<'_> {
     pub async fn run(mut self) -> Infallible {
-        let mut pacer = Pacer::new("hostedcluster");
-        loop {
-            pacer.begin().await;
-            self.hcp.read();
-            if let Some(hc) = self.hc.read() {
-                let outcome = Box::pin(self.reconcile(&hc)).await;
-                let failure = outcome.clone().err().filter(|error| !error.is_conflict());
-                self.failure.send_if_modified(|last| std::mem::replace(last, failure) != *last);
-                pacer.end(&outcome);
-            }
-            tokio::select! {
-                () = self.hc.changed() => {}
-                () = self.hcp.changed() => {}
-                () = pacer.due(None) => {}
-            }
-        }
+        Driver::new("hostedcluster").run(&mut self).await
     }
 
-    async fn reconcile(&self, hc: &Observed<HostedCluster>) -> Result<bool, Error> {
+    /// Returns whether it wrote.
+    async fn send(&self, hc: &Observed<HostedCluster>) -> Result<bool, Error> {
         let place = self.hcp.key();
         let paused = Pause::of_cluster(hc, Utc::now()).is_some();
         match placement::find(self.mode, hc, &self.hcp.index().all(&place.namespace)) {
             Placement::Found(hcp) if hcp.metadata.deletion_timestamp.is_none() => {
-                let wanted = match (self.is_needed)(Some(&hcp)) {
-                    true => self.mode.with_settings(&hcp, hc, paused),
-                    false => self.mode.without_settings(&hcp),
+                let wanted = if (self.is_needed)(Some(&hcp)) {
+                    self.mode.with_settings(&hcp, hc, paused)
+                } else {
+                    self.mode.without_settings(&hcp)
                 };
                 self.hcp
-                    .update(self.lanes.pick(placement::serves(&hcp, hc)), FIELD_MANAGER, &hcp, &wanted)
+                    .update(self.clients.pick(placement::serves(&hcp, hc)), FIELD_MANAGER, &hcp, &wanted)
                     .await
             }
             Placement::Absent
-                if self.mode == Mode::Standalone
+                if self.mode.creates_control_planes()
                     && hc.metadata.deletion_timestamp.is_none()
                     && (self.is_needed)(None) =>
             {
                 self.create(&self.mode.with_settings(&blank(self.hc.key(), place), hc, paused)).await
             }
             // Two clusters raced for one namespace, and this one lost.
-            Placement::Unusable(_) if self.mode == Mode::Standalone && hc.flaw.is_none() => {
-                match self.hcp.index().get(place).filter(|hcp| placement::creator(hcp).is_some()) {
-                    Some(hcp) => remove(&self.lanes.routine, &hcp).await.map(|()| true),
+            Placement::Unusable(_) if self.mode.creates_control_planes() && hc.decode_error.is_none() => {
+                match self.hcp.index().get(place).filter(|hcp| creator(hcp).is_some()) {
+                    Some(hcp) => write::delete(&self.clients.routine, &hcp.object).await.map(|()| true),
                     None => Ok(false),
                 }
             }
@@ -81,7 +91,8 @@ impl SendDown<'_> {
     }
 
     async fn create(&self, hcp: &HostedControlPlane) -> Result<bool, Error> {
-        let (client, name) = (&self.lanes.routine, &self.hcp.key().namespace);
+        let client = &self.clients.routine;
+        let name = &self.hcp.key().namespace;
         let namespace = json!({"metadata": {"name": name, "labels": {MANAGED_BY: PLIMSOLL}}});
         let no_namespace =
             client.create(&path::collection::<Namespace>(""), FIELD_MANAGER, &namespace).await.err();
@@ -95,13 +106,9 @@ impl SendDown<'_> {
 
 fn blank(cluster: &Key, place: &Key) -> HostedControlPlane {
     let mut hcp = HostedControlPlane::default();
-    (hcp.metadata.namespace, hcp.metadata.name) = (Some(place.namespace.clone()), Some(place.name.clone()));
+    hcp.metadata.namespace = Some(place.namespace.clone());
+    hcp.metadata.name = Some(place.name.clone());
     hcp.labels_mut().insert(MANAGED_BY.into(), PLIMSOLL.into());
     hcp.annotations_mut().insert(CLUSTER.into(), cluster.to_string());
     hcp
-}
-
-/// Deletes a control plane that we created. Its namespace stays: others may keep things there.
-pub async fn remove(client: &Client, hcp: &HostedControlPlane) -> Result<(), Error> {
-    write::delete(client, hcp).await
 }

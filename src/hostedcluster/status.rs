@@ -1,134 +1,173 @@
-//! The one writer of a HostedCluster's status, Events and series.
+//! The status that a HostedCluster should have, and what storing it confirms. No I/O.
 
 use chrono::{DateTime, Utc};
 use plimsoll_api::HostedCluster;
-use plimsoll_api::conditions::{
-    self, Condition, ConditionStatus, MINIMUM_KUBELET_VERSION_SATISFIED, VALID_CONFIGURATION, reasons,
-};
+use plimsoll_api::conditions::{self, Condition};
+use tokio::time::Instant;
 
-use super::{Evidence, metrics, verdict};
+use super::placement::Placement;
+use super::trust::{Stored, is_new_true, not_read};
+use super::{Evidence, verdict};
+use crate::hcco::Freshness;
 use crate::k8s::conditions::merge;
-use crate::k8s::events::{Notice, Outbox};
-use crate::k8s::{Error, Lanes, Tracked};
+use crate::message::{Reason, Verdict};
 use crate::mode::Mode;
-use crate::telemetry::series::Series;
+use crate::shard::Confirmed;
 
-const FIELD_MANAGER: &str = "plimsoll-hcp";
-const WENT_BACKWARDS: &str = "OldestKubeletWentBackwards";
+/// The conditions that the guest's other controllers report, as far as they can be believed.
+pub fn relayed(stored: Stored, evidence: &Evidence, freshness: &Freshness, types: &[&str]) -> Vec<Condition> {
+    let status = stored.placement.live().map(|hcp| &hcp.status);
+    let requested = evidence.settings.release.iter().flatten().next().map(|release| &release.image);
+    let reported_release = status.and_then(|status| status.version_status.as_ref());
+    let is_about_another_release =
+        reported_release.is_some_and(|release| Some(&release.requested_image) != requested);
+
+    let relay = |type_: &str| -> Result<Condition, Verdict> {
+        if let Some(obstacle) = evidence.obstacle() {
+            return Err(obstacle);
+        }
+        if let Freshness::Stale(cause) = freshness {
+            return Err(Verdict::waiting(cause.to_string()));
+        }
+        let reported =
+            status.and_then(|status| conditions::find(&status.conditions, type_)).ok_or_else(not_read)?;
+        if type_.starts_with("ClusterVersion") && is_about_another_release {
+            return Err(Verdict::unknown(Reason::RetrievingPayload, "The release is being fetched."));
+        }
+        if *freshness != Freshness::Current && is_new_true(&stored.hc.status.conditions, reported) {
+            return Err(not_read());
+        }
+        Ok(reported.clone())
+    };
+    types.iter().map(|type_| relay(type_).unwrap_or_else(|unknown| unknown.condition(type_))).collect()
+}
 
 /// What is to be said about a cluster.
-pub struct Findings {
-    /// `None` withdraws the oldest version and the kubelet series.
-    pub evidence: Option<Evidence>,
+pub struct Findings<'a> {
+    /// `None` where no census is taken, which withdraws the oldest version.
+    pub evidence: Option<&'a Evidence>,
     /// The verdicts, and the conditions of the guest's other controllers.
     pub conditions: Vec<Condition>,
-    /// `None` leaves what is stored.
-    pub version: Option<plimsoll_api::release::VersionStatus>,
 }
 
-pub struct StatusWriter<'a> {
-    mode: Mode,
-    lanes: &'a Lanes,
-    is_relayed: &'a dyn Fn(&str) -> bool,
-    outbox: Outbox,
-    series: Series,
-    last_rollback: Option<DateTime<Utc>>,
-}
-
-impl<'a> StatusWriter<'a> {
-    pub fn new(
-        mode: Mode,
-        lanes: &'a Lanes,
-        is_relayed: &'a dyn Fn(&str) -> bool,
-        outbox: Outbox,
-        series: Series,
-    ) -> Self {
-        Self { mode, lanes, is_relayed, outbox, series, last_rollback: None }
+/// The cluster after its next write. `is_relayed` tells the guest's condition types, wanted or not.
+pub fn next(
+    stored: Stored,
+    findings: &Findings,
+    is_relayed: impl Fn(&str) -> bool,
+    now: DateTime<Utc>,
+) -> HostedCluster {
+    let Stored { mode, hc, placement, .. } = stored;
+    let is_ours = |type_: &str| verdict::is_verdict(mode, type_) || is_relayed(type_);
+    let mut wanted = hc.clone();
+    wanted.status.conditions =
+        merge(&hc.status.conditions, is_ours, &findings.conditions, hc.metadata.generation, now);
+    if let Placement::Found(hcp) = placement
+        && mode.syncs_releases()
+    {
+        wanted.status.version = hcp.status.version_status.clone().or(wanted.status.version);
     }
+    mode.set_oldest(&mut wanted, findings.evidence.and_then(|evidence| evidence.oldest));
+    // One request a pass, so that each Event follows the write that it tells of.
+    if wanted.status != hc.status {
+        wanted.metadata = hc.metadata.clone();
+    }
+    wanted
+}
 
-    pub async fn write(
-        &mut self,
-        hc: &Tracked<HostedCluster>,
-        read: &HostedCluster,
-        findings: Findings,
-    ) -> Result<bool, Error> {
-        let (mode, now) = (self.mode, Utc::now());
-        let Findings { evidence, conditions: ours, version } = findings;
-        let is_ours = |type_: &str| verdict::is_verdict(mode, type_) || (self.is_relayed)(type_);
+/// Whether the two differ in nothing but messages, which is where counts and names are.
+pub fn gives_same_answers(mode: Mode, a: &HostedCluster, b: &HostedCluster) -> bool {
+    fn answer(condition: &Condition) -> impl PartialEq {
+        (&condition.type_, condition.status, &condition.reason)
+    }
+    mode.oldest(a) == mode.oldest(b)
+        && a.status.conditions.iter().map(answer).eq(b.status.conditions.iter().map(answer))
+}
 
-        let mut wanted = read.clone();
-        wanted.status.conditions =
-            merge(&read.status.conditions, is_ours, &ours, read.metadata.generation, now);
-        wanted.status.version = version.or(wanted.status.version);
-        let oldest = evidence.as_ref().and_then(|evidence| evidence.oldest);
-        mode.set_oldest(&mut wanted, oldest);
+/// Whether `wanted` would take back an answer, or give a first one, only to say that it is waiting.
+pub fn starts_waiting(stored: &[Condition], wanted: &[Condition]) -> bool {
+    let is_waiting = |condition: &Condition| Reason::of(condition) == Some(Reason::WaitingForCensus);
+    let mut waiting = wanted.iter().filter(|condition| is_waiting(condition));
+    waiting.any(|condition| !conditions::find(stored, &condition.type_).is_some_and(is_waiting))
+}
 
-        // One request a pass, so that each Event follows the write that it tells of.
-        if wanted.status != read.status {
-            wanted.metadata = read.metadata.clone();
+/// What a pass can confirm of a report that is fresh `until` then, with a write to finish by `write_deadline`.
+pub fn confirmed(
+    freshness: &Freshness,
+    until: Instant,
+    write_deadline: Option<Instant>,
+) -> Option<Confirmed> {
+    match (freshness, write_deadline) {
+        (Freshness::Current, None) => Some(Confirmed::Until(until)),
+        (Freshness::Current | Freshness::Updating { .. }, _) => {
+            Some(Confirmed::Deadline(write_deadline.map_or(until, |deadline| deadline.min(until))))
         }
-
-        let rollback = mode.oldest(read).zip(mode.oldest(&wanted)).filter(|(was, is)| is < was);
-        self.last_rollback = rollback.map(|_| now).or(self.last_rollback);
-        // Before the write: alerts must fire even if the status cannot be stored.
-        let last_rollback =
-            self.last_rollback.map(|time| metrics::LAST_ROLLBACK.sample(&[], time.timestamp() as f64));
-        self.series.replace(
-            evidence
-                .iter()
-                .flat_map(metrics::of_evidence)
-                .chain(metrics::of_conditions(&ours))
-                .chain(last_rollback),
-        );
-
-        let had_answer =
-            |condition: &Condition| is_ours(&condition.type_) && condition.status != ConditionStatus::Unknown;
-        let client = self.lanes.pick(read.status.conditions.iter().any(had_answer));
-        if !hc.update(client, FIELD_MANAGER, read, &wanted).await? {
-            return Ok(false);
-        }
-        let went_backwards = rollback.map(|(was, is)| {
-            Notice::warning(WENT_BACKWARDS, format!("The oldest kubelet went from {was} back to {is}: a node joined or restarted with an older version."))
-        });
-        for notice in ours
-            .iter()
-            .filter_map(|condition| announce(&read.status.conditions, condition))
-            .chain(went_backwards)
-        {
-            self.outbox.post(&self.lanes.events, read, notice);
-        }
-        Ok(true)
+        (Freshness::Unconfirmed | Freshness::Stale(_), _) => None,
     }
 }
 
-/// An Event for each change of verdict. Of a new cluster's first conditions, only the main one is news.
-fn announce(stored: &[Condition], new: &Condition) -> Option<Notice> {
-    let old = conditions::find(stored, &new.type_);
-    let is_news = match old.filter(|old| old.reason != reasons::WAITING_FOR_CENSUS) {
-        Some(old) => (old.status, &old.reason) != (new.status, &new.reason),
-        None if new.reason == reasons::WAITING_FOR_CENSUS => false,
-        None => {
-            new.type_ == MINIMUM_KUBELET_VERSION_SATISFIED
-                || new.status == ConditionStatus::False && !is_by_choice(new)
-        }
-    };
-    let notice = if new.status == ConditionStatus::True || is_by_choice(new) {
-        Notice::normal
-    } else {
-        Notice::warning
-    };
-    (is_news && new.type_ != VALID_CONFIGURATION)
-        .then(|| notice(&new.reason, format!("{} is {}: {}", new.type_, new.status, new.message)))
-}
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
 
-fn is_by_choice(condition: &Condition) -> bool {
-    condition.type_ == conditions::CLUSTER_VERSION_PROGRESSING
-        || [
-            reasons::RETRIEVING_PAYLOAD,
-            reasons::NO_MINIMUM,
-            reasons::ENFORCEMENT_OFF,
-            reasons::WARN_ONLY,
-            reasons::RECONCILIATION_PAUSED,
-        ]
-        .contains(&condition.reason.as_str())
+    use plimsoll_api::conditions::ConditionStatus::{False, True, Unknown};
+
+    use super::*;
+    use crate::hcco::Staleness;
+    use crate::hostedcluster::trust::tests::Fixture;
+    use crate::settings::Enforcement;
+
+    #[test]
+    fn a_guests_condition_turns_true_only_while_its_report_is_current() {
+        let stale = Freshness::Stale(Staleness::WriteOverdue);
+        for (on_cluster, reported, freshness, expected) in [
+            (False, True, &Freshness::Current, True),
+            (False, True, &Freshness::Unconfirmed, Unknown),
+            (True, True, &Freshness::Unconfirmed, True),
+            (True, False, &Freshness::Unconfirmed, False),
+            (True, True, &stale, Unknown),
+        ] {
+            let mut cluster = Fixture::new(Mode::Standalone, &[]);
+            cluster.hc.status.conditions = vec![Condition::new("Feature", on_cluster, "R", "m")];
+            cluster.hcp.as_mut().unwrap().status.conditions =
+                vec![Condition::new("Feature", reported, "R", "m")];
+            let placement = &cluster.placement();
+            let stored = Stored {
+                mode: cluster.mode,
+                hc: &cluster.hc,
+                placement,
+                default_enforcement: Enforcement::Off,
+            };
+            assert_eq!(
+                relayed(stored, &cluster.in_manager(freshness), freshness, &["Feature"])[0].status,
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn counts_and_names_are_no_answer() {
+        for mode in [Mode::Standalone, Mode::Hypershift] {
+            let judged = |kubelets| Fixture::new(mode, kubelets).judged(&Freshness::Current).hc;
+            let stored = judged(&["1.30.0"]);
+            assert!(gives_same_answers(mode, &stored, &judged(&["1.30.0", "1.30.1"])));
+            assert!(!gives_same_answers(mode, &stored, &judged(&["1.30.1"])));
+            assert!(!gives_same_answers(mode, &stored, &judged(&["1.33.0"])));
+        }
+    }
+
+    #[test]
+    fn only_a_current_report_with_nothing_to_write_is_confirmed_without_a_deadline() {
+        let soon = Instant::now();
+        let later = soon + Duration::from_secs(60);
+        for (freshness, write_deadline, expected) in [
+            (Freshness::Current, None, Some(Confirmed::Until(later))),
+            (Freshness::Current, Some(soon), Some(Confirmed::Deadline(soon))),
+            (Freshness::Updating { since: soon }, None, Some(Confirmed::Deadline(later))),
+            (Freshness::Unconfirmed, None, None),
+            (Freshness::Stale(Staleness::NotRead), None, None),
+        ] {
+            assert_eq!(confirmed(&freshness, later, write_deadline), expected);
+        }
+    }
 }

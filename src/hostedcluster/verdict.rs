@@ -1,18 +1,19 @@
 //! The conditions that follow from the evidence. No I/O.
 
-use plimsoll_api::conditions::ConditionStatus::{False, True};
+use plimsoll_api::HostedCluster;
+use plimsoll_api::conditions::ConditionStatus::{False, True, Unknown};
 use plimsoll_api::conditions::{
-    Condition, KUBELET_VERSION_SKEW_SUPPORTED, KUBELETS_ALLOW_UPGRADE, MINIMUM_KUBELET_VERSION_ENFORCED,
-    MINIMUM_KUBELET_VERSION_SATISFIED, VALID_CONFIGURATION, reasons,
+    self, Condition, KUBELET_VERSION_SKEW_SUPPORTED, KUBELETS_ALLOW_UPGRADE,
+    MINIMUM_KUBELET_VERSION_ENFORCED, MINIMUM_KUBELET_VERSION_SATISFIED, VALID_CONFIGURATION,
 };
 
-use super::{Evidence, Unknown};
+use super::Evidence;
 use crate::kubelet::{Minor, Rule};
-use crate::mode::{Enforcement, Mode};
+use crate::message::{Reason, Verdict};
+use crate::mode::Mode;
+use crate::settings::Enforcement;
 
 const NO_MINIMUM: &str = "No minimum kubelet version is set.";
-
-pub const NO_API_SERVER_VERSION: &str = "The guest's /version has not given the API server's version.";
 
 /// Whether a condition of this type is one of the verdicts.
 pub fn is_verdict(mode: Mode, type_: &str) -> bool {
@@ -22,136 +23,166 @@ pub fn is_verdict(mode: Mode, type_: &str) -> bool {
         KUBELETS_ALLOW_UPGRADE,
         MINIMUM_KUBELET_VERSION_ENFORCED,
     ];
-    // A False `ValidConfiguration` halts HyperShift's operator, so beside it that type is never ours.
-    always.contains(&type_) || type_ == VALID_CONFIGURATION && mode == Mode::Standalone
+    always.contains(&type_) || type_ == VALID_CONFIGURATION && mode.writes_valid_configuration()
 }
 
-pub fn all(mode: Mode, evidence: &Evidence, default_enforcement: Enforcement) -> Vec<Condition> {
+/// Whether a manager has stored verdicts on the cluster.
+pub fn is_judged(hc: &HostedCluster) -> bool {
+    conditions::find(&hc.status.conditions, KUBELET_VERSION_SKEW_SUPPORTED).is_some()
+}
+
+/// Whether a verdict of this type is True, with no census, where no floor is set.
+pub(super) fn follows_from_floor(type_: &str) -> bool {
+    [MINIMUM_KUBELET_VERSION_SATISFIED, VALID_CONFIGURATION].contains(&type_)
+}
+
+pub fn all(mode: Mode, evidence: &Evidence) -> Vec<Condition> {
     let satisfied = satisfied(evidence);
-    let enforced = enforced(evidence, default_enforcement)
-        .unwrap_or_else(|unknown| unknown.condition(MINIMUM_KUBELET_VERSION_ENFORCED));
-    let mut verdicts = vec![
-        valid_configuration(evidence, &satisfied),
-        satisfied,
-        skew_supported(evidence),
-        allow_upgrade(evidence),
-        enforced,
+    let verdicts = [
+        (VALID_CONFIGURATION, valid_configuration(evidence, &satisfied)),
+        (MINIMUM_KUBELET_VERSION_SATISFIED, satisfied),
+        (KUBELET_VERSION_SKEW_SUPPORTED, skew_supported(evidence)),
+        (KUBELETS_ALLOW_UPGRADE, allow_upgrade(evidence)),
+        (MINIMUM_KUBELET_VERSION_ENFORCED, enforced(evidence)),
     ];
-    verdicts.retain(|verdict| is_verdict(mode, &verdict.type_));
-    verdicts
+    let ours = verdicts.iter().filter(|(type_, _)| is_verdict(mode, type_));
+    ours.map(|(type_, verdict)| verdict.condition(type_)).collect()
 }
 
-pub fn satisfied(evidence: &Evidence) -> Condition {
-    const TYPE: &str = MINIMUM_KUBELET_VERSION_SATISFIED;
-    match (&evidence.settings.floor, evidence.obstacle(), &evidence.census) {
-        (Err(error), ..) if evidence.pause.is_none() => {
-            Condition::new(TYPE, False, reasons::INVALID_MINIMUM, error)
+pub fn satisfied(evidence: &Evidence) -> Verdict {
+    match (&evidence.settings.floor, evidence.obstacle()) {
+        (Err(error), _) if evidence.paused.is_none() => {
+            Verdict::new(False, Reason::InvalidMinimum, error.to_string())
         }
-        (_, Some(obstacle), _) => obstacle.condition(TYPE),
-        (Ok(None) | Err(_), ..) => Condition::new(TYPE, True, reasons::NO_MINIMUM, NO_MINIMUM),
-        (_, _, Err(unknown)) => unknown.condition(TYPE),
-        (Ok(Some(floor)), _, Ok(census)) => Rule::Minimum(*floor).ask(census).condition(TYPE),
+        (_, Some(obstacle)) => obstacle,
+        (Ok(Some(floor)), None) => ask(evidence, Rule::Minimum(*floor)),
+        (Ok(None) | Err(_), None) => Verdict::new(True, Reason::NoMinimum, NO_MINIMUM),
     }
 }
 
-pub fn skew_supported(evidence: &Evidence) -> Condition {
+pub fn ask(evidence: &Evidence, rule: Rule) -> Verdict {
+    evidence.trusted().map_or_else(|unknown| unknown, |census| rule.ask(census))
+}
+
+pub fn skew_supported(evidence: &Evidence) -> Verdict {
     let policy = evidence.skew_policy();
-    against_api_servers(KUBELET_VERSION_SKEW_SUPPORTED, evidence, |oldest, newest| Rule::Skew {
-        policy,
-        oldest,
-        newest,
-    })
+    against_api_servers(evidence, |oldest, newest| Rule::Skew { policy, oldest, newest })
 }
 
-pub fn allow_upgrade(evidence: &Evidence) -> Condition {
+pub fn allow_upgrade(evidence: &Evidence) -> Verdict {
     let policy = evidence.skew_policy();
-    against_api_servers(KUBELETS_ALLOW_UPGRADE, evidence, |_, newest| Rule::Upgrade {
-        policy,
-        to: newest.next(),
-    })
+    against_api_servers(evidence, |_, newest| Rule::Upgrade { policy, to: newest.next() })
 }
 
-fn against_api_servers(type_: &str, evidence: &Evidence, rule: impl Fn(Minor, Minor) -> Rule) -> Condition {
-    let answer = evidence.trusted().and_then(|census| {
-        let newest = census.api_server.ok_or_else(|| Unknown::waiting(NO_API_SERVER_VERSION))?;
-        Ok(rule(Minor::of(census.oldest_api_server.unwrap_or(newest)), Minor::of(newest)).ask(census))
-    });
-    answer.map_or_else(|unknown| unknown.condition(type_), |answer| answer.condition(type_))
-}
-
-fn enforced(evidence: &Evidence, default: Enforcement) -> Result<Condition, Unknown> {
-    let condition = |reason: &str, message: &str| {
-        let status = if reason == reasons::AS_EXPECTED { True } else { False };
-        Ok(Condition::new(MINIMUM_KUBELET_VERSION_ENFORCED, status, reason, message))
+fn against_api_servers(evidence: &Evidence, rule: impl Fn(Minor, Minor) -> Rule) -> Verdict {
+    let census = match evidence.trusted() {
+        Ok(census) => census,
+        Err(unknown) => return unknown,
     };
-    evidence.obstacle().map_or(Ok(()), Err)?;
-    let floor =
-        evidence.settings.floor.clone().map_err(|error| Unknown::new(reasons::INVALID_SETTING, error))?;
-    let action = evidence.settings.enforcement.clone().ok().flatten().unwrap_or(default);
-    if evidence.has_policy && (floor.is_none() || action == Enforcement::Off) {
-        evidence.trusted()?;
-        return Err(Unknown::waiting(
-            "The admission policy has yet to be withdrawn from the guest. If this lasts, see the log for why.",
-        ));
-    }
-    let Some(floor) = floor else { return condition(reasons::NO_MINIMUM, NO_MINIMUM) };
-    if action == Enforcement::Off {
-        return condition(reasons::ENFORCEMENT_OFF, "Enforcement is Off, so a node of any version may join.");
-    }
-    match &evidence.trusted()?.enforcement {
-        Some(report) if (report.minimum, &*report.action) != (floor, action.name()) => {}
-        Some(report) if report.reason == reasons::WAITING_FOR_CENSUS => {
-            return Err(Unknown::waiting(&report.message));
-        }
-        Some(report) => return condition(&report.reason, &report.message),
-        None => {}
-    }
-    Err(Unknown::waiting("Waiting for the guest's admission policy to be checked."))
+    let Some(newest) = census.api_server else {
+        return Verdict::waiting("The guest's /version has not given the API server's version.");
+    };
+    rule(Minor::of(census.oldest_api_server.unwrap_or(newest)), Minor::of(newest)).ask(census)
 }
 
-fn valid_configuration(evidence: &Evidence, satisfied: &Condition) -> Condition {
-    let invalid =
-        |message: &str| Condition::new(VALID_CONFIGURATION, False, reasons::INVALID_CONFIGURATION, message);
-    match (evidence.settings.floor.as_ref().err().or(evidence.unusable.as_ref()), satisfied.status) {
-        (Some(error), _) => invalid(error),
-        (None, False) => invalid(&satisfied.message),
-        (None, True) => {
-            Condition::new(VALID_CONFIGURATION, True, reasons::AS_EXPECTED, "Configuration passes validation")
-        }
-        (None, _) => Unknown::new(&satisfied.reason, &satisfied.message).condition(VALID_CONFIGURATION),
+fn enforced(evidence: &Evidence) -> Verdict {
+    let floor = match (evidence.obstacle(), &evidence.settings.floor) {
+        (Some(obstacle), _) => return obstacle,
+        (None, Err(error)) => return Verdict::unknown(Reason::InvalidSetting, error.to_string()),
+        (None, Ok(floor)) => *floor,
+    };
+    let action = evidence.enforcement;
+    let wanted = floor.filter(|_| action != Enforcement::Off);
+    if wanted.is_none() && !evidence.may_have_policy {
+        return match floor {
+            None => Verdict::new(False, Reason::NoMinimum, NO_MINIMUM),
+            Some(_) => Verdict::new(
+                False,
+                Reason::EnforcementOff,
+                "Enforcement is Off, so a node of any version may join.",
+            ),
+        };
+    }
+    let report = match evidence.trusted() {
+        Ok(census) => census.enforcement.as_ref(),
+        Err(unknown) => return unknown,
+    };
+    let Some(floor) = wanted else {
+        return Verdict::waiting(
+            "Any admission policy has yet to be withdrawn from the guest. If this lasts, see the log for why.",
+        );
+    };
+    let report = report.filter(|report| report.minimum == floor && report.action == action.name());
+    let Some(report) = report else {
+        return Verdict::waiting("Waiting for the guest's admission policy to be checked.");
+    };
+    let reason = Reason::parse(&report.reason).unwrap_or(Reason::WaitingForCensus);
+    let status = match reason {
+        Reason::AsExpected => True,
+        Reason::WaitingForCensus => Unknown,
+        _ => False,
+    };
+    Verdict::new(status, reason, &report.message)
+}
+
+fn valid_configuration(evidence: &Evidence, satisfied: &Verdict) -> Verdict {
+    let floor_error = evidence.settings.floor.as_ref().err().map(ToString::to_string);
+    let error = floor_error.or(evidence.misconfigured.as_ref().map(ToString::to_string));
+    match (error, satisfied.status) {
+        (Some(error), _) => Verdict::new(False, Reason::InvalidConfiguration, error),
+        (None, False) => Verdict::new(False, Reason::InvalidConfiguration, &satisfied.message),
+        (None, True) => Verdict::new(True, Reason::AsExpected, "Configuration passes validation"),
+        (None, Unknown) => satisfied.clone(),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use plimsoll_api::Version;
+    use plimsoll_api::annotations::{ENFORCEMENT, MINIMUM_KUBELET_VERSION, SKEW_POLICY};
+    use serde_json::json;
 
     use super::*;
-    use crate::mode::Pause;
+    use crate::hcco::Freshness;
+    use crate::hostedcluster::trust::tests::Fixture;
 
     #[test]
     fn each_obstacle_outranks_the_last() {
-        let settings = Mode::Standalone.cluster_settings(&Default::default());
-        let mut evidence = Evidence {
-            settings,
-            pause: None,
-            unusable: None,
-            census: Err(Unknown::waiting_for_list()),
-            oldest: None,
-            has_policy: false,
-        };
-        let mut after = |change: fn(&mut Evidence)| {
-            change(&mut evidence);
-            let verdicts = all(Mode::Standalone, &evidence, Enforcement::Deny);
+        let shown = |cluster: &Fixture| {
+            let verdicts = all(Mode::Standalone, &cluster.in_manager(&Freshness::Current));
             format!("{} {}", verdicts[1].reason, verdicts[0].status)
         };
-        assert_eq!(
-            after(|e| e.settings.floor = Ok(Some(Version::new(1, 30, 0)))),
-            "WaitingForCensus Unknown"
-        );
-        assert_eq!(after(|e| e.settings.floor = Ok(None)), "NoMinimum True");
-        assert_eq!(after(|e| e.unusable = Some("bad".into())), "InvalidSetting False");
-        assert_eq!(after(|e| e.settings.floor = Err("bad".into())), "InvalidMinimum False");
-        assert_eq!(after(|e| e.pause = Some(Pause::Indefinite)), "ReconciliationPaused False");
+        let mut cluster = Fixture { hcp: None, ..Fixture::new(Mode::Standalone, &[]) };
+        assert_eq!(shown(&cluster), "WaitingForCensus Unknown");
+        for (key, value, expected) in [
+            (MINIMUM_KUBELET_VERSION, "", "NoMinimum True"),
+            (SKEW_POLICY, "bad", "InvalidSetting False"),
+            (MINIMUM_KUBELET_VERSION, "bad", "InvalidMinimum False"),
+        ] {
+            cluster = cluster.annotated(key, value);
+            assert_eq!(shown(&cluster), expected);
+        }
+        cluster.hc.spec.paused_until = Some("true".into());
+        assert_eq!(shown(&cluster), "ReconciliationPaused False");
+    }
+
+    #[test]
+    fn enforcement_is_true_or_off_only_on_a_report_for_what_is_asked_now() {
+        let report =
+            |minimum, action, reason| json!({"minimum": minimum, "action": action, "reason": reason});
+        for (asked, report, expected) in [
+            ("Deny", report("1.32.0", "Deny", "AsExpected"), "True/AsExpected"),
+            ("Deny", report("1.31.0", "Deny", "AsExpected"), "Unknown/WaitingForCensus"),
+            ("Deny", report("1.32.0", "Warn", "WarnOnly"), "Unknown/WaitingForCensus"),
+            ("Deny", report("1.32.0", "Deny", "Unsupported"), "False/Unsupported"),
+            ("Deny", json!(null), "Unknown/WaitingForCensus"),
+            ("Off", report("1.32.0", "Deny", "AsExpected"), "Unknown/WaitingForCensus"),
+            ("Off", json!(null), "False/EnforcementOff"),
+        ] {
+            let cluster = Fixture::new(Mode::Standalone, &["1.33.0"]).annotated(ENFORCEMENT, asked);
+            let cluster =
+                cluster.with_census(|census| census.enforcement = serde_json::from_value(report).unwrap());
+            let verdict = enforced(&cluster.in_manager(&Freshness::Current));
+            assert_eq!(format!("{}/{}", verdict.status, verdict.reason), expected);
+        }
     }
 }

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use super::Error;
-
 /// Doubles up to a cap, with jitter so that a fleet does not retry in step.
 #[derive(Debug)]
 pub struct Backoff {
@@ -29,8 +27,8 @@ impl Backoff {
     }
 
     /// Honours `Retry-After`, up to twice the cap: a server cannot make us stay away for good.
-    pub fn delay_after(&mut self, error: &Error) -> Duration {
-        (self.delay() + error.retry_after().unwrap_or_default()).min(self.cap * 2)
+    pub fn delay_with(&mut self, retry_after: Option<Duration>) -> Duration {
+        (self.delay() + retry_after.unwrap_or_default()).min(self.cap * 2)
     }
 }
 

@@ -20,13 +20,16 @@ use tokio::sync::Semaphore;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use super::error::Refusal;
+use super::memory::{MemoryBudgets, Reservation, check_decoded_size};
 use super::transport::{self, Connector};
+use super::watcher::{Body, Server};
 use super::{Error, path};
 use crate::telemetry;
 
-/// The most that one object may weigh. etcd stores at most 1.5 MiB by default.
+/// The most that one object may take on the wire. etcd stores at most 1.5 MiB by default.
 pub const MAX_OBJECT_BYTES: usize = 8 << 20;
 pub const OBJECT_LIMIT: &str = "8 MiB for one object";
+const MAX_ERROR_BYTES: usize = 64 << 10;
 
 pub const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;v=v1;g=meta.k8s.io, application/json";
@@ -43,7 +46,7 @@ pub enum Peer {
 
 type Pool = hyper_util::client::legacy::Client<Connector, Full<Bytes>>;
 
-struct Server {
+struct Endpoint {
     peer: Peer,
     deadline: Duration,
     connector: Connector,
@@ -54,15 +57,16 @@ struct Server {
 
 #[derive(Clone)]
 pub struct Client {
-    server: Rc<Server>,
+    endpoint: Rc<Endpoint>,
     pool: Rc<Pool>,
-    lane: Option<Rc<Semaphore>>,
+    concurrency: Option<Rc<Semaphore>>,
+    memory: MemoryBudgets,
 }
 
 impl Client {
     /// An error's outermost message is safe to show. Its sources may quote the kubeconfig.
     pub fn new(config: &kube::Config, peer: Peer, deadline: Duration) -> anyhow::Result<Self> {
-        let server = Server {
+        let endpoint = Endpoint {
             peer,
             deadline,
             connector: transport::connector(config, peer == Peer::Guest, deadline)?,
@@ -70,17 +74,32 @@ impl Client {
             auth: config.auth_layer().context("its credentials are unusable")?,
             headers: config.extra_headers_layer().context("its impersonation settings are unusable")?,
         };
-        Ok(Self { pool: server.new_pool(), server: Rc::new(server), lane: None })
+        Ok(Self {
+            pool: endpoint.new_pool(),
+            endpoint: Rc::new(endpoint),
+            concurrency: None,
+            memory: MemoryBudgets::unlimited(),
+        })
     }
 
     /// The same server over new connections, which close with the last clone.
     pub fn reconnected(&self) -> Self {
-        Self { pool: self.server.new_pool(), ..self.clone() }
+        Self { pool: self.endpoint.new_pool(), ..self.clone() }
     }
 
-    /// A client whose clones make at most `width` calls at once, whatever other lanes are doing.
-    pub fn lane(&self, width: usize) -> Self {
-        Self { lane: Some(Rc::new(Semaphore::new(width))), ..self.clone() }
+    /// A client whose clones make at most `width` calls at once, whatever other clients of the server are doing.
+    pub fn with_concurrency(&self, width: usize) -> Self {
+        Self { concurrency: Some(Rc::new(Semaphore::new(width))), ..self.clone() }
+    }
+
+    /// A client whose clones share one guest's memory budgets.
+    pub fn with_memory_limit(self) -> Self {
+        Self { memory: MemoryBudgets::for_guest(), ..self }
+    }
+
+    /// For objects from this server that a watch keeps.
+    pub fn reserve_cache_memory(&self) -> Reservation {
+        self.memory.cached.reserve()
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
@@ -146,8 +165,8 @@ impl Client {
         accept: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Vec<u8>, Error> {
-        let _turn = match &self.lane {
-            Some(lane) => lane.acquire().await.ok(),
+        let _permit = match &self.concurrency {
+            Some(semaphore) => semaphore.acquire().await.ok(),
             None => None,
         };
         let mut request = Request::builder().method(&method).uri(path).header(header::ACCEPT, accept);
@@ -158,20 +177,22 @@ impl Client {
         // Boxed, so that a cluster at rest does not carry the state of every request that it could make.
         let whole = Box::pin(async {
             let reply = self.send(method.as_str(), request, body).await?;
-            read(reply.into_body(), MAX_OBJECT_BYTES).await
+            self.read(reply.into_body(), MAX_OBJECT_BYTES).await
         });
-        tokio::time::timeout(self.server.deadline * 2, whole).await.unwrap_or(Err(Error::Timeout))
+        tokio::time::timeout(self.endpoint.deadline * 2, whole).await.unwrap_or(Err(Error::Timeout))
     }
 
-    /// Starts a list or watch. The caller limits the time and size of the body.
-    pub(super) async fn stream(&self, verb: &str, path: &str, accept: &str) -> Result<Incoming, Error> {
-        let request = Request::get(path).header(header::ACCEPT, accept);
-        Ok(Box::pin(self.send(verb, request, Bytes::new())).await?.into_body())
-    }
-
-    /// Decodes a `Status` that came inside a watch.
-    pub(super) fn refusal_in(&self, status: &[u8]) -> Error {
-        self.refusal(None, None, status)
+    async fn read(&self, mut body: Incoming, limit: usize) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        let memory = self.memory.in_flight.reserve();
+        while let Some(chunk) = next_chunk(&mut body).await? {
+            if bytes.len() + chunk.len() > limit {
+                return Err(Error::TooLarge(OBJECT_LIMIT));
+            }
+            bytes.extend_from_slice(&chunk);
+            memory.resize(bytes.capacity())?;
+        }
+        Ok(bytes)
     }
 
     async fn send(
@@ -182,19 +203,19 @@ impl Client {
     ) -> Result<Response<Incoming>, Error> {
         let request = request.header(header::USER_AGENT, USER_AGENT).body(Full::new(body));
         let request = request.map_err(|_| Error::Transport("the request does not fit in a URL"))?;
-        let server = &self.server;
+        let endpoint = &self.endpoint;
         let service = ServiceBuilder::new()
-            .layer(&server.base)
-            .option_layer(server.auth.as_ref())
-            .layer(&server.headers)
+            .layer(&endpoint.base)
+            .option_layer(endpoint.auth.as_ref())
+            .layer(&endpoint.headers)
             .map_err(BoxError::from)
             .service(Pool::clone(&self.pool));
-        let deadline = tokio::time::Instant::now() + server.deadline;
+        let deadline = tokio::time::Instant::now() + endpoint.deadline;
         let reply = match tokio::time::timeout_at(deadline, service.oneshot(request)).await {
             Ok(reply) => reply.map_err(|error| Error::transport(&*error)),
             Err(_) => Err(Error::Timeout),
         };
-        let peer = if server.peer == Peer::Guest { "guest" } else { "management" };
+        let peer = if endpoint.peer == Peer::Guest { "guest" } else { "management" };
         let code = reply.as_ref().ok().map(Response::status);
         // A guest could otherwise make a series of every number.
         let label =
@@ -207,12 +228,12 @@ impl Client {
         }
         let seconds =
             head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        let body = tokio::time::timeout_at(deadline, read(body, 64 << 10)).await;
+        let body = tokio::time::timeout_at(deadline, self.read(body, MAX_ERROR_BYTES)).await;
         Err(self.refusal(code, seconds, &body.ok().and_then(Result::ok).unwrap_or_default()))
     }
 
     fn refusal(&self, code: Option<StatusCode>, retry_after: Option<u32>, body: &[u8]) -> Error {
-        let status: kube::core::Status = serde_json::from_slice(body).unwrap_or_default();
+        let status: kube::core::Status = parse(body).unwrap_or_default();
         let retry_after = retry_after.or(status.details.as_ref().map(|details| details.retry_after_seconds));
         // A refused eviction names its disruption budget only in a cause.
         let causes = status.details.iter().flat_map(|details| &details.causes).map(|cause| &*cause.message);
@@ -226,12 +247,29 @@ impl Client {
                 .filter(|seconds| *seconds > 0)
                 .map(|seconds| Duration::from_secs(seconds.into())),
             message,
-            quotable: self.server.peer == Peer::Management,
+            quotable: self.endpoint.peer == Peer::Management,
         })
     }
 }
 
-impl Server {
+impl Server for Client {
+    async fn stream(&self, verb: &str, path: &str, accept: &str) -> Result<Body, Error> {
+        let request = Request::get(path).header(header::ACCEPT, accept);
+        let body = Box::pin(self.send(verb, request, Bytes::new())).await?.into_body();
+        let next = async |mut body: Incoming| Ok(next_chunk(&mut body).await?.map(|chunk| (chunk, body)));
+        Ok(Box::pin(futures::stream::try_unfold(body, next)))
+    }
+
+    fn refusal_in(&self, status: &[u8]) -> Error {
+        self.refusal(None, None, &status[..status.len().min(MAX_ERROR_BYTES)])
+    }
+
+    fn memory(&self) -> &MemoryBudgets {
+        &self.memory
+    }
+}
+
+impl Endpoint {
     fn new_pool(&self) -> Rc<Pool> {
         let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
         builder.timer(TokioTimer::new()).pool_timer(TokioTimer::new());
@@ -249,29 +287,19 @@ impl Server {
 }
 
 /// The next piece of a body, or `None` at its end.
-pub(super) async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, Error> {
+async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, Error> {
     let Some(frame) = body.frame().await else { return Ok(None) };
     let chunk = frame.map_err(|error| Error::transport(&error))?.into_data().unwrap_or_default();
-    // A guest that never stops sending must not keep the thread: its turn is at most 128 KiB.
+    // A guest that never stops sending must not keep the thread: it yields after at most 128 KiB.
     for _ in 0..=chunk.len() >> 10 {
         tokio::task::consume_budget().await;
     }
     Ok(Some(chunk))
 }
 
-async fn read(mut body: Incoming, limit: usize) -> Result<Vec<u8>, Error> {
-    let mut bytes = Vec::new();
-    while let Some(chunk) = next_chunk(&mut body).await? {
-        if bytes.len() + chunk.len() > limit {
-            return Err(Error::TooLarge(OBJECT_LIMIT));
-        }
-        bytes.extend_from_slice(&chunk);
-    }
-    Ok(bytes)
-}
-
 /// The parser's message is dropped, because it quotes the body.
 pub fn parse<'a, T: serde::Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error> {
+    check_decoded_size(body)?;
     serde_json::from_slice(body).map_err(|_| Error::Malformed("the JSON that was asked for"))
 }
 

@@ -3,7 +3,7 @@
 use chrono::{DateTime, SecondsFormat, Utc};
 use plimsoll_api::conditions::{self, Condition};
 
-use crate::text::printable;
+use crate::message::printable;
 
 const MAX_MESSAGE_BYTES: usize = 1023;
 

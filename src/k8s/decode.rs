@@ -1,23 +1,28 @@
 //! Decoders for whole objects and for their names alone.
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
 use kube::Resource;
-use serde::Deserialize;
+use kube::core::ObjectMeta;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use super::client::parse;
+use super::memory::decoded_size;
 use super::{Decoder, Error, Key};
-use crate::text::printable;
+use crate::message::printable;
 
 /// An object as it was read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Observed<K> {
     pub object: K,
     /// Why only its metadata and conditions could be decoded.
-    pub flaw: Option<String>,
+    pub decode_error: Option<String>,
+    /// About how many bytes of memory it takes.
+    pub size: usize,
 }
 
 impl<K> Deref for Observed<K> {
@@ -28,12 +33,12 @@ impl<K> Deref for Observed<K> {
     }
 }
 
-impl<K: Resource + DeserializeOwned> Observed<K> {
-    /// Salvages what it can, so that one bad object neither fails a list nor goes unreported.
+impl<K: Resource + Serialize + DeserializeOwned> Observed<K> {
+    /// Falls back to the metadata, so that one bad object neither fails a list nor goes unreported.
     pub fn decode(json: &[u8]) -> Result<Self, Error> {
-        let mut observed = match serde_json::from_slice(json) {
-            Ok(object) => Self { object, flaw: None },
-            Err(_) => Self::salvage(parse(json)?)?,
+        let mut observed = match parse(json) {
+            Ok(object) => Self { object, decode_error: None, size: 0 },
+            Err(_) => Self::decode_metadata_only(parse(json)?)?,
         };
         let metadata = observed.object.meta_mut();
         metadata.managed_fields = None;
@@ -43,13 +48,16 @@ impl<K: Resource + DeserializeOwned> Observed<K> {
             .annotations
             .get_or_insert_default()
             .remove("kubectl.kubernetes.io/last-applied-configuration");
+        // Measured on what is kept, which is often far less than what was sent.
+        observed.size =
+            size_of::<Self>() + decoded_size(&serde_json::to_vec(&observed.object).unwrap_or_default());
         Ok(observed)
     }
 
-    fn salvage(whole: Value) -> Result<Self, Error> {
+    fn decode_metadata_only(whole: Value) -> Result<Self, Error> {
         let path =
             serde_path_to_error::deserialize::<_, K>(&whole).err().map(|error| error.path().to_string());
-        let flaw = format!(
+        let decode_error = format!(
             "its field {} is missing or has the wrong form",
             printable(&path.unwrap_or_default(), 200)
         );
@@ -57,7 +65,50 @@ impl<K: Resource + DeserializeOwned> Observed<K> {
             json!({"metadata": whole["metadata"], "status": {"conditions": whole["status"]["conditions"]}});
         let object = K::deserialize(with_conditions)
             .or_else(|_| K::deserialize(json!({"metadata": whole["metadata"]})));
-        Ok(Self { object: object.map_err(|_| Error::Malformed("an object"))?, flaw: Some(flaw) })
+        Ok(Self {
+            object: object.map_err(|_| Error::Malformed("an object"))?,
+            decode_error: Some(decode_error),
+            size: 0,
+        })
+    }
+}
+
+/// Only the metadata of a `K`. kube's `PartialObjectMeta` would buffer the fields that it skips.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct MetadataOf<K> {
+    #[serde(default)]
+    pub metadata: ObjectMeta,
+    #[serde(skip)]
+    kind: PhantomData<K>,
+}
+
+impl<K: Resource<DynamicType = ()>> Resource for MetadataOf<K> {
+    type DynamicType = ();
+    type Scope = K::Scope;
+
+    fn kind(_: &()) -> Cow<'_, str> {
+        K::kind(&())
+    }
+
+    fn group(_: &()) -> Cow<'_, str> {
+        K::group(&())
+    }
+
+    fn version(_: &()) -> Cow<'_, str> {
+        K::version(&())
+    }
+
+    fn plural(_: &()) -> Cow<'_, str> {
+        K::plural(&())
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
     }
 }
 
@@ -69,11 +120,15 @@ impl<K> Default for Objects<K> {
     }
 }
 
-impl<K: Resource + DeserializeOwned> Decoder for Objects<K> {
+impl<K: Resource + Serialize + DeserializeOwned> Decoder for Objects<K> {
     type Item = Observed<K>;
 
     fn list_item(&mut self, json: &[u8]) -> Result<Observed<K>, Error> {
         Observed::decode(json)
+    }
+
+    fn heap_size(object: &Observed<K>) -> usize {
+        object.size
     }
 }
 
@@ -113,5 +168,9 @@ impl Decoder for Revisions {
             return Err(Error::Malformed("an object with a valid name"));
         }
         Ok(Revision { key: Key { namespace, name }, resource_version })
+    }
+
+    fn heap_size(revision: &Revision) -> usize {
+        revision.key.namespace.len() + revision.key.name.len() + revision.resource_version.len()
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use crate::text::printable;
+use crate::message::printable;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {

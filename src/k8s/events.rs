@@ -1,26 +1,26 @@
-//! Kubernetes Events. They are a courtesy, so they never hold up a verdict.
+//! Kubernetes Events. They are best effort, so they never hold up a verdict.
 
-use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::cell::RefCell;
+use std::time::Duration;
 
 use chrono::Utc;
 use futures::future::LocalBoxFuture;
-use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::api::core::v1::{self as core, ObjectReference};
 use kube::Resource;
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::{Client, conditions, path};
-use crate::text::printable;
+use super::{Client, RateLimit, conditions, path};
+use crate::message::printable;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Notice {
+pub struct Event {
     pub warning: bool,
     pub reason: String,
     pub message: String,
 }
 
-impl Notice {
+impl Event {
     pub fn normal(reason: &str, message: impl Into<String>) -> Self {
         Self { warning: false, reason: reason.into(), message: message.into() }
     }
@@ -29,15 +29,11 @@ impl Notice {
         Self { warning: true, ..Self::normal(reason, message) }
     }
 
-    /// Logs it, and records it on `object`. A failure is only logged.
-    fn publish<K: Resource<DynamicType = ()>>(
-        self,
-        client: &Client,
-        object: &K,
-    ) -> impl Future<Output = ()> + use<K> {
-        let (client, subject) = (client.clone(), object.object_ref(&()));
+    /// Logs it, and records it on `subject`. A failure is only logged.
+    fn publish(self, client: Client, subject: ObjectReference) -> impl Future<Output = ()> {
         let message = printable(&self.message, 1023);
-        tracing::info!(reason = self.reason, "{message}");
+        let Self { warning, reason, .. } = self;
+        tracing::info!(reason, "{message}");
         async move {
             let namespace = subject.namespace.as_deref().unwrap_or("default");
             let now = Utc::now();
@@ -46,15 +42,16 @@ impl Notice {
             let event = json!({
                 "metadata": {"name": format!("{stem}.{:x}", now.timestamp_nanos_opt().unwrap_or_default())},
                 "involvedObject": subject,
-                "type": if self.warning { "Warning" } else { "Normal" },
-                "reason": self.reason,
+                "type": if warning { "Warning" } else { "Normal" },
+                "reason": reason,
                 "message": message,
                 "source": {"component": "plimsoll"},
                 "count": 1,
                 "firstTimestamp": conditions::timestamp(now),
                 "lastTimestamp": conditions::timestamp(now),
             });
-            if let Err(error) = client.create(&path::collection::<Event>(namespace), "plimsoll", &event).await
+            if let Err(error) =
+                client.create(&path::collection::<core::Event>(namespace), "plimsoll", &event).await
             {
                 tracing::warn!(%error, "could not record an Event");
             }
@@ -63,34 +60,39 @@ impl Notice {
 }
 
 /// Publishes one controller's Events in the background, in order.
-pub struct Outbox {
+pub struct EventRecorder {
     queue: mpsc::Sender<LocalBoxFuture<'static, ()>>,
-    /// When the Events so far will have been paid off.
-    paid_at: Cell<Instant>,
+    rate_limit: RefCell<RateLimit>,
 }
 
 /// A burst, then one a minute: a flapping guest must not fill the management cluster's etcd.
 const BURST: u32 = 50;
 const EVENT_COST: Duration = Duration::from_secs(60);
+/// No real object's name or UID is longer, and a guest's must not fill the queue's memory.
+const MAX_REFERENCE_FIELD_BYTES: usize = 253;
 
-impl Outbox {
-    /// The future does the sending, and never completes while the outbox exists.
+impl EventRecorder {
+    /// The future does the sending, and never completes while the recorder exists.
     pub fn new() -> (Self, impl Future<Output = ()>) {
-        let (sender, mut queue) = mpsc::channel(BURST as usize);
-        let courier = async move {
-            while let Some(event) = queue.recv().await {
+        let (queue, mut queued) = mpsc::channel(BURST as usize);
+        let sender = async move {
+            while let Some(event) = queued.recv().await {
                 event.await;
             }
         };
-        (Self { queue: sender, paid_at: Cell::new(Instant::now()) }, courier)
+        (Self { queue, rate_limit: RefCell::new(RateLimit::new(EVENT_COST * (BURST - 1))) }, sender)
     }
 
     /// Drops the Event, and its log line, if there have been too many.
-    pub fn post<K: Resource<DynamicType = ()> + 'static>(&self, client: &Client, object: &K, notice: Notice) {
-        let paid_at = self.paid_at.get().max(Instant::now()) + EVENT_COST;
-        if paid_at <= Instant::now() + EVENT_COST * BURST {
-            self.paid_at.set(paid_at);
-            _ = self.queue.try_send(Box::pin(notice.publish(client, object)));
+    pub fn record<K: Resource<DynamicType = ()>>(&self, client: &Client, object: &K, event: Event) {
+        let subject = object.object_ref(&());
+        let fields = [&subject.namespace, &subject.name, &subject.uid, &subject.resource_version];
+        let is_oversized = fields.into_iter().flatten().any(|field| field.len() > MAX_REFERENCE_FIELD_BYTES);
+        let mut rate_limit = self.rate_limit.borrow_mut();
+        if is_oversized || rate_limit.blocked_until().is_some() {
+            return;
         }
+        rate_limit.spend(EVENT_COST);
+        _ = self.queue.try_send(Box::pin(event.publish(client.clone(), subject)));
     }
 }

@@ -45,10 +45,28 @@ impl<K: Resource> Index<K> {
         updates.into_iter().filter_map(|(key, object)| self.store(&key, object).then_some(key)).collect()
     }
 
-    fn is_behind(&self, object: &K) -> bool {
+    /// Whether this event is from before our own last write.
+    pub(super) fn is_behind(&self, object: &K) -> bool {
         let slots = self.slots.borrow();
         let ahead_at = slots.get(&Key::of(object.meta())).and_then(|slot| slot.ahead_at.as_ref());
         ahead_at.is_some_and(|ours| Some(ours) != object.meta().resource_version.as_ref())
+    }
+
+    /// Whether the cached object is the very revision that was read.
+    pub(super) fn still_holds(&self, read: &K) -> bool {
+        let cached = self.get(&Key::of(read.meta()));
+        cached.is_some_and(|cached| cached.meta().resource_version == read.meta().resource_version)
+    }
+
+    /// Caches the reply to a write, so that followers need not wait for the watch.
+    pub(super) fn store_own_write(&self, read: &K, written: Observed<K>) {
+        if !self.still_holds(read) || written.meta().resource_version == read.meta().resource_version {
+            return;
+        }
+        if let Some(slot) = self.slots.borrow_mut().get_mut(&Key::of(read.meta())) {
+            slot.ahead_at = written.meta().resource_version.clone();
+            slot.current.send_replace(Some(Rc::new(written)));
+        }
     }
 
     /// Returns whether the object came or went.
@@ -127,6 +145,11 @@ impl<K> Tracked<K> {
         self.current.borrow_and_update().clone()
     }
 
+    /// The object now, without affecting [`Self::changed`].
+    pub fn peek(&self) -> Current<K> {
+        self.current.borrow().clone()
+    }
+
     pub async fn changed(&mut self) {
         // The slot, and so the sender, lives as long as any receiver.
         _ = self.current.changed().await;
@@ -144,17 +167,10 @@ impl<K> Tracked<K> {
 }
 
 impl<K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + PartialEq> Tracked<K> {
-    /// Writes what differs, and caches the reply so that followers need not wait for the watch.
+    /// Writes what differs, and sees its own write at once. Returns whether it wrote.
     pub async fn update(&self, client: &Client, manager: &str, read: &K, wanted: &K) -> Result<bool, Error> {
         let Some(written) = write::if_changed(client, manager, read, wanted).await? else { return Ok(false) };
-        let was = &read.meta().resource_version;
-        if let Some(slot) = self.index.slots.borrow_mut().get_mut(&*self.key)
-            && slot.current.borrow().as_ref().is_some_and(|cached| cached.meta().resource_version == *was)
-            && written.meta().resource_version != *was
-        {
-            slot.ahead_at = written.meta().resource_version.clone();
-            slot.current.send_replace(Some(Rc::new(written)));
-        }
+        self.index.store_own_write(read, written);
         Ok(true)
     }
 }
@@ -168,5 +184,81 @@ impl<K> Drop for Tracked<K> {
         {
             slots.remove(&*self.key);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use serde_json::json;
+
+    use super::*;
+
+    fn object(key: &str, uid: &str, revision: u32) -> Observed<ConfigMap> {
+        let Key { namespace, name } = Key::parse(key).unwrap();
+        let metadata = json!({"namespace": namespace, "name": name, "uid": uid, "resourceVersion": revision.to_string()});
+        Observed::decode(json!({"metadata": metadata}).to_string().as_bytes()).unwrap()
+    }
+
+    fn revision(tracked: &mut Tracked<ConfigMap>) -> Option<String> {
+        tracked.read()?.metadata.resource_version.clone()
+    }
+
+    async fn wakes(tracked: &mut Tracked<ConfigMap>) -> bool {
+        tokio::time::timeout(Duration::from_secs(3600), tracked.changed()).await.is_ok()
+    }
+
+    #[test]
+    fn it_names_the_keys_that_came_went_or_were_recreated() {
+        let index = Index::new();
+        for (namespace, change, keys) in [
+            ("", Change::Listed(vec![object("a/x", "1", 1), object("b/y", "2", 1)]), "a/x b/y"),
+            ("", Change::Applied(object("a/x", "1", 2)), ""),
+            ("", Change::Applied(object("a/x", "other", 3)), "a/x"),
+            ("a", Change::Listed(vec![object("a/z", "3", 4)]), "a/x a/z"),
+            ("", Change::Failed(Error::Timeout), ""),
+            ("", Change::Deleted(object("b/y", "2", 5)), "b/y"),
+        ] {
+            let named = Vec::from_iter(index.absorb(namespace, change).iter().map(ToString::to_string));
+            assert_eq!(named.join(" "), keys);
+        }
+        assert_eq!(index.all("").len(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_follower_wakes_only_for_a_new_revision_of_its_own_object() {
+        let index = Index::new();
+        let mut tracked = index.track(&Key::new("a", "x"));
+        for (change, is_woken) in [
+            (Change::Applied(object("a/y", "2", 1)), false),
+            (Change::Applied(object("a/x", "1", 2)), true),
+            (Change::Listed(vec![object("a/x", "1", 2)]), false),
+            (Change::Listed(Vec::new()), true),
+        ] {
+            index.absorb("", change);
+            assert_eq!(wakes(&mut tracked).await, is_woken);
+        }
+        drop(tracked);
+        assert!(index.slots.borrow().is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn our_own_write_is_seen_at_once_and_no_earlier_event_undoes_it() {
+        let index = Index::new();
+        let mut tracked = index.track(&Key::new("a", "x"));
+        index.absorb("", Change::Applied(object("a/x", "1", 1)));
+        index.store_own_write(&object("a/x", "1", 1), object("a/x", "1", 3));
+        assert_eq!(revision(&mut tracked).unwrap(), "3");
+
+        for earlier_or_ours in [2, 3] {
+            index.absorb("", Change::Applied(object("a/x", "1", earlier_or_ours)));
+            assert!(!wakes(&mut tracked).await);
+        }
+        index.absorb("", Change::Applied(object("a/x", "1", 4)));
+        // A slow reply must not replace what the watch has brought since.
+        index.store_own_write(&object("a/x", "1", 1), object("a/x", "1", 3));
+        assert_eq!(revision(&mut tracked).unwrap(), "4");
     }
 }

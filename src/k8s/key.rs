@@ -38,8 +38,9 @@ impl Key {
 }
 
 fn is_dns_part(text: &str) -> bool {
-    let plain = text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
-    plain && !text.is_empty() && !text.starts_with('-') && !text.ends_with('-')
+    let has_valid_bytes =
+        text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+    has_valid_bytes && !text.is_empty() && !text.starts_with('-') && !text.ends_with('-')
 }
 
 impl fmt::Display for Key {
@@ -48,5 +49,57 @@ impl fmt::Display for Key {
             write!(f, "{}/", self.namespace)?;
         }
         f.write_str(&self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parse_needs_a_valid_namespace_and_name() {
+        for (text, expected) in [
+            ("ns/name", Some(Key::new("ns", "name"))),
+            ("ns-1/a.b", Some(Key::new("ns-1", "a.b"))),
+            ("name", None),
+            ("/name", None),
+            ("ns/", None),
+            ("a.b/name", None),
+            ("ns/a/b", None),
+        ] {
+            assert_eq!(Key::parse(text), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn names_follow_rfc_1123() {
+        for (text, is_namespace, is_name) in [
+            ("a-1", true, true),
+            ("a.b", false, true),
+            ("", false, false),
+            ("-a", false, false),
+            ("a-", false, false),
+            ("a..b", false, false),
+            ("a_b", false, false),
+            ("A", false, false),
+        ] {
+            assert_eq!(Key::is_namespace(text), is_namespace, "{text}");
+            assert_eq!(Key::is_name(text), is_name, "{text}");
+        }
+    }
+
+    #[test]
+    fn names_have_a_maximum_length() {
+        assert!(Key::is_namespace(&"a".repeat(63)));
+        assert!(!Key::is_namespace(&"a".repeat(64)));
+        assert!(Key::is_name(&"a".repeat(253)));
+        assert!(!Key::is_name(&"a".repeat(254)));
+    }
+
+    #[test]
+    fn a_key_shows_its_namespace_only_if_it_has_one() {
+        let cluster_scoped = ObjectMeta { name: Some("a".into()), ..ObjectMeta::default() };
+        assert_eq!(Key::of(&cluster_scoped).to_string(), "a");
+        assert_eq!(Key::new("ns", "a").to_string(), "ns/a");
     }
 }

@@ -1,36 +1,43 @@
-//! Talking to API servers: one client, one list-and-watch loop, one way to write.
+//! Talking to API servers: one client, one list-and-watch loop, one reconcile loop, one way to write.
 
 pub mod apply;
 mod backoff;
+mod cache;
 mod client;
 pub mod conditions;
 pub mod decode;
 mod error;
 pub mod events;
-mod framing;
+mod hash;
 mod index;
 mod key;
-mod lanes;
-mod mirror;
-mod pacer;
+mod list_limiter;
+mod memory;
 pub mod path;
+mod priority;
+mod rate_limit;
+mod reconcile;
 mod selector;
 mod transport;
-mod turnstile;
+mod watch_health;
 mod watcher;
 pub mod write;
 pub mod yaml;
 
 pub use backoff::Backoff;
+pub use cache::{AnyCache, Cache, CacheState};
 pub use client::{Client, Peer};
 pub use decode::Observed;
 pub use error::Error;
+pub use hash::sha256;
 pub use index::{Index, Tracked};
 pub use key::Key;
-pub use lanes::Lanes;
-pub use mirror::{Mirror, Mirrored};
-pub use pacer::Pacer;
-pub use selector::Selector;
+pub use list_limiter::ListLimiter;
+pub use memory::Reservation;
+pub use priority::PriorityClients;
+pub use rate_limit::{RateLimit, limit_cpu};
+pub use reconcile::{Action, Driver, Failure, Reconciler};
+pub use selector::{InvalidSelector, Selector};
 pub use transport::crypto_provider;
-pub use turnstile::Turnstile;
+pub use watch_health::{HealthChanges, WatchHealth};
 pub use watcher::{Change, Decoder, MAX_ITEMS, Timing, Watcher};

@@ -1,4 +1,4 @@
-//! Request paths. Every name is escaped on its way in.
+//! Request paths. Every name in them is percent-encoded.
 
 use kube::Resource;
 
@@ -35,7 +35,8 @@ pub fn member(collection: &str, name: &str) -> String {
 
 /// Adds one query parameter.
 pub fn with(path: &str, parameter: &str, value: &str) -> String {
-    format!("{path}{}{parameter}={}", if path.contains('?') { '&' } else { '?' }, escape(value))
+    let separator = if path.contains('?') { '&' } else { '?' };
+    format!("{path}{separator}{parameter}={}", escape(value))
 }
 
 /// Narrows a list or watch to one name.

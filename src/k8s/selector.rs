@@ -3,7 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::Key;
-use crate::text::quote;
+use crate::message::quote;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{} is not a label requirement", quote(.term))]
+pub struct InvalidSelector {
+    term: String,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Requirement {
@@ -19,61 +25,93 @@ pub struct Selector(pub Vec<Requirement>);
 
 impl Selector {
     /// `None` for an empty selector, whose meaning is the caller's to choose.
-    pub fn parse(text: &str) -> Result<Option<Self>, String> {
+    pub fn parse(text: &str) -> Result<Option<Self>, InvalidSelector> {
         if text.trim().is_empty() {
             return Ok(None);
         }
-        let mut in_set = false;
-        let terms = text.split(|c| {
-            in_set = (in_set || c == '(') && c != ')';
-            c == ',' && !in_set
-        });
-        let parse = |term: &str| {
-            requirement(term.trim())
-                .ok_or_else(|| format!("{} is not a label requirement", quote(term.trim())))
-        };
-        terms.map(parse).collect::<Result<_, _>>().map(|requirements| Some(Self(requirements)))
+        let mut requirements = Vec::new();
+        for term in split_terms(text) {
+            let requirement =
+                Requirement::parse(term).ok_or_else(|| InvalidSelector { term: term.to_owned() })?;
+            requirements.push(requirement);
+        }
+        Ok(Some(Self(requirements)))
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.0.iter().all(|Requirement { key, values, negated }| {
-            let found = labels
-                .get(key)
-                .is_some_and(|value| values.as_ref().is_none_or(|values| values.contains(value)));
-            found != *negated
-        })
+        self.0.iter().all(|requirement| requirement.matches(labels))
     }
 
     pub fn is_label_value(text: &str) -> bool {
-        let inner = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-        inner && text.len() <= 63 && text.trim_matches(['-', '_', '.']) == text
+        let has_valid_bytes = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        has_valid_bytes && text.len() <= 63 && text.trim_matches(['-', '_', '.']) == text
     }
 
     pub fn is_label_key(text: &str) -> bool {
-        let (prefix, name) = text.split_once('/').unwrap_or(("none", text));
-        Key::is_name(prefix) && !name.is_empty() && Self::is_label_value(name)
+        let name = match text.split_once('/') {
+            Some((prefix, _)) if !Key::is_name(prefix) => return false,
+            Some((_, name)) => name,
+            None => text,
+        };
+        !name.is_empty() && Self::is_label_value(name)
     }
 }
 
-fn requirement(term: &str) -> Option<Requirement> {
-    let (key, values, negated) = if let Some((head, set)) = term.split_once('(') {
-        let (key, operator) = head.trim_end().rsplit_once(char::is_whitespace)?;
-        let set = set
-            .strip_suffix(')')
-            .filter(|set| !set.trim().is_empty() && ["in", "notin"].contains(&operator))?;
-        (key, Some(set.split(',').collect()), operator == "notin")
-    } else if let Some((key, value)) = term.split_once("!=") {
-        (key, Some(vec![value]), true)
-    } else if let Some((key, value)) = term.split_once("==").or(term.split_once('=')) {
-        (key, Some(vec![value]), false)
-    } else {
-        (term.strip_prefix('!').unwrap_or(term), None, term.starts_with('!'))
+/// Splits at the commas that are outside parentheses.
+fn split_terms(text: &str) -> Vec<&str> {
+    let mut in_set = false;
+    let is_separator = |character: char| {
+        match character {
+            '(' => in_set = true,
+            ')' => in_set = false,
+            _ => {}
+        }
+        character == ',' && !in_set
     };
-    let values: Option<Vec<String>> =
-        values.map(|values| values.iter().map(|value| value.trim().to_owned()).collect());
-    let valid = Selector::is_label_key(key.trim())
-        && values.iter().flatten().all(|value| Selector::is_label_value(value));
-    valid.then(|| Requirement { key: key.trim().to_owned(), values, negated })
+    text.split(is_separator).map(str::trim).collect()
+}
+
+impl Requirement {
+    fn parse(term: &str) -> Option<Self> {
+        if let Some((head, set)) = term.split_once('(') {
+            Self::parse_set(head, set.strip_suffix(')')?)
+        } else if let Some((key, value)) = term.split_once("!=") {
+            Self::validated(key, Some(vec![value]), true)
+        } else if let Some((key, value)) = term.split_once("==").or(term.split_once('=')) {
+            Self::validated(key, Some(vec![value]), false)
+        } else if let Some(key) = term.strip_prefix('!') {
+            Self::validated(key, None, true)
+        } else {
+            Self::validated(term, None, false)
+        }
+    }
+
+    /// `head` is `KEY in` or `KEY notin`, and `set` is what the parentheses hold.
+    fn parse_set(head: &str, set: &str) -> Option<Self> {
+        let (key, operator) = head.trim_end().rsplit_once(char::is_whitespace)?;
+        if set.trim().is_empty() || !["in", "notin"].contains(&operator) {
+            return None;
+        }
+        Self::validated(key, Some(set.split(',').collect()), operator == "notin")
+    }
+
+    fn validated(key: &str, values: Option<Vec<&str>>, negated: bool) -> Option<Self> {
+        let key = key.trim().to_owned();
+        let values: Option<Vec<String>> =
+            values.map(|values| values.iter().map(|value| value.trim().to_owned()).collect());
+        let is_valid = Selector::is_label_key(&key)
+            && values.iter().flatten().all(|value| Selector::is_label_value(value));
+        is_valid.then_some(Self { key, values, negated })
+    }
+
+    fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        let is_found = match (labels.get(&self.key), &self.values) {
+            (Some(value), Some(values)) => values.contains(value),
+            (Some(_), None) => true,
+            (None, _) => false,
+        };
+        is_found != self.negated
+    }
 }
 
 #[cfg(test)]
@@ -121,5 +159,11 @@ mod tests {
             assert!(Selector::parse(text).is_err(), "{text}");
         }
         assert_eq!(Selector::parse(" "), Ok(None));
+    }
+
+    #[test]
+    fn the_error_quotes_the_bad_term() {
+        let error = Selector::parse("a=b, c>1 ").unwrap_err();
+        assert_eq!(error.to_string(), "\"c>1\" is not a label requirement");
     }
 }

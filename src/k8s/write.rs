@@ -3,6 +3,8 @@
 //! A merge patch that carries the resourceVersion can neither overwrite what it has not seen nor
 //! bring a deleted object back, and it leaves alone the fields that our types do not know.
 
+use std::collections::BTreeMap;
+
 use kube::Resource;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -10,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Client, Error, Key, Observed, path};
 
-/// Patches the status, then the rest, where `wanted` differs from `read`. `None` if nowhere.
+/// Patches the status, then the rest, where `wanted` differs from `read`. `None` if nothing differs.
 pub async fn if_changed<K>(
     client: &Client,
     manager: &str,
@@ -30,11 +32,12 @@ where
     let object = path::object::<K>(&Key::of(read.meta()));
     let mut written: Option<Observed<K>> = None;
     for (subresource, mut patch) in status.into_iter().chain(rest) {
-        patch["metadata"]["resourceVersion"] =
-            json!(written.as_deref().unwrap_or(read).meta().resource_version);
-        written = Some(Observed::decode(
-            &client.merge_patch(&format!("{object}{subresource}"), manager, &patch).await?,
-        )?);
+        let latest = written.as_deref().unwrap_or(read);
+        patch["metadata"]["resourceVersion"] = json!(latest.meta().resource_version);
+        // Free the last reply before waiting for the next.
+        drop(written.take());
+        let reply = client.merge_patch(&format!("{object}{subresource}"), manager, &patch).await?;
+        written = Some(Observed::decode(&reply)?);
     }
     Ok(written)
 }
@@ -49,20 +52,20 @@ fn merge_diff(old: &Value, new: &Value) -> Option<Value> {
     let (Value::Object(old), Value::Object(new)) = (old, new) else {
         return (old != new).then(|| new.clone());
     };
-    let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
-    let changed = new
-        .iter()
-        .filter_map(|(key, new)| Some((key.clone(), merge_diff(old.get(key).unwrap_or(&Value::Null), new)?)));
-    let patch: Map<String, Value> = removed.chain(changed).collect();
+    let mut patch = Map::new();
+    for key in old.keys().filter(|key| !new.contains_key(*key)) {
+        patch.insert(key.clone(), Value::Null);
+    }
+    for (key, value) in new {
+        if let Some(change) = merge_diff(old.get(key).unwrap_or(&Value::Null), value) {
+            patch.insert(key.clone(), change);
+        }
+    }
     (!patch.is_empty()).then_some(Value::Object(patch))
 }
 
 /// Sets or, with `None`, removes one label or annotation.
-pub fn set_entry(
-    entries: &mut std::collections::BTreeMap<String, String>,
-    key: &str,
-    value: Option<impl Into<String>>,
-) {
+pub fn set_entry(entries: &mut BTreeMap<String, String>, key: &str, value: Option<impl Into<String>>) {
     match value {
         Some(value) => entries.insert(key.to_owned(), value.into()),
         None => entries.remove(key),

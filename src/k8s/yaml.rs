@@ -1,11 +1,40 @@
 //! YAML and JSON files, as kubectl reads them.
 
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use serde_json::Value;
 
-use crate::text::printable;
+use crate::message::printable;
 
-/// Every document that is neither null nor empty. The error gives a position, and never a snippet.
-pub fn documents(text: &str) -> Result<Vec<Value>, String> {
+/// It gives a position, and never a snippet.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum InvalidFile {
+    #[error("it is not valid UTF-8 or UTF-16")]
+    Encoding,
+    #[error("invalid JSON: {0}")]
+    Json(String),
+    #[error("invalid YAML: {0}")]
+    Yaml(String),
+}
+
+/// UTF-8, or the UTF-16 that PowerShell's `>` writes. Also says whether any bytes were malformed.
+pub fn decode_lossy(bytes: &[u8]) -> (std::borrow::Cow<'_, str>, bool) {
+    // A byte-order mark overrides this, which is YAML's own rule for files that have none.
+    let encoding = match bytes {
+        [1..=255, 0, ..] => UTF_16LE,
+        [0, 1..=255, ..] => UTF_16BE,
+        _ => UTF_8,
+    };
+    let (text, _, is_malformed) = encoding.decode(bytes);
+    (text, is_malformed)
+}
+
+pub fn decode(bytes: &[u8]) -> Result<String, InvalidFile> {
+    let (text, is_malformed) = decode_lossy(bytes);
+    if is_malformed { Err(InvalidFile::Encoding) } else { Ok(text.into_owned()) }
+}
+
+/// Every document that is neither null nor empty.
+pub fn documents(text: &str) -> Result<Vec<Value>, InvalidFile> {
     let text = text.trim_start_matches('\u{feff}');
     // A JSON stream needs no separators. What only looks like one may still be flow-style YAML.
     let as_json = text
@@ -15,7 +44,7 @@ pub fn documents(text: &str) -> Result<Vec<Value>, String> {
     let mut documents: Vec<Value> = match as_json {
         Some(Ok(documents)) => documents,
         Some(Err::<_, serde_json::Error>(error)) => {
-            from_yaml(text).map_err(|_| format!("invalid JSON: {error}"))?
+            from_yaml(text).map_err(|_| InvalidFile::Json(error.to_string()))?
         }
         None => from_yaml(text)?,
     };
@@ -25,7 +54,7 @@ pub fn documents(text: &str) -> Result<Vec<Value>, String> {
     Ok(documents)
 }
 
-fn from_yaml(text: &str) -> Result<Vec<Value>, String> {
+fn from_yaml(text: &str) -> Result<Vec<Value>, InvalidFile> {
     // Limits grow with the text, so that a big file passes and an alias bomb does not.
     let size = text.len() + 100_000;
     let options = serde_saphyr::options! {
@@ -41,5 +70,5 @@ fn from_yaml(text: &str) -> Result<Vec<Value>, String> {
         },
     };
     let documents = serde_saphyr::from_multiple_with_options(text, options);
-    documents.map_err(|error| format!("invalid YAML: {}", printable(&error.to_string(), 200)))
+    documents.map_err(|error| InvalidFile::Yaml(printable(&error.to_string(), 200)))
 }

@@ -2,24 +2,32 @@
 
 use plimsoll_api::Version;
 
-use crate::text::quote;
+use super::Minor;
+use crate::message::quote;
 
-/// Reads `1.30.0`, `v1.30.0` or `1.30`. The error is a sentence that starts with the quoted value.
-pub fn parse(typed: &str) -> Result<Version, String> {
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum InvalidFloor {
+    #[error("{} is not a Kubernetes version: use the form 1.32.0.", quote(.0))]
+    Malformed(String),
+    #[error(
+        "{} is not a Kubernetes version: OpenShift {openshift} is Kubernetes 1.{minor}, so use 1.{minor}.0.",
+        quote(typed)
+    )]
+    OpenShift { typed: String, openshift: Minor, minor: u32 },
+}
+
+/// Reads `1.30.0`, `v1.30.0` or `1.30`.
+pub fn parse(typed: &str) -> Result<Version, InvalidFloor> {
+    let malformed = || InvalidFloor::Malformed(typed.into());
     let text = typed.trim();
     let text = text.strip_prefix('v').unwrap_or(text);
-    let version = text.parse::<Version>().or_else(|_| format!("{text}.0").parse());
-    let advice = match version {
-        Ok(version) if version.major == 1 => return Ok(version),
-        Ok(Version { major, minor, .. }) => match kubernetes_minor_of_openshift(major, minor) {
-            Some(kubernetes) => {
-                format!("OpenShift {major}.{minor} is Kubernetes 1.{kubernetes}, so use 1.{kubernetes}.0")
-            }
-            None => "use the form 1.32.0".into(),
-        },
-        Err(_) => "use the form 1.32.0".into(),
-    };
-    Err(format!("{} is not a Kubernetes version: {advice}.", quote(typed)))
+    let version =
+        text.parse::<Version>().or_else(|_| format!("{text}.0").parse()).map_err(|_| malformed())?;
+    if version.major == 1 {
+        return Ok(version);
+    }
+    let minor = kubernetes_minor_of_openshift(version.major, version.minor).ok_or_else(malformed)?;
+    Err(InvalidFloor::OpenShift { typed: typed.into(), openshift: Minor::of(version), minor })
 }
 
 fn kubernetes_minor_of_openshift(major: u32, minor: u32) -> Option<u32> {
@@ -47,13 +55,13 @@ mod tests {
         for typed in
             ["bogus", "..", "1x2y3", "1", "1.30.", "1.30.0.1", "1.30.0-rc.1", "0.0.0", "2.0.0", "1.30.x"]
         {
-            assert!(parse(typed).unwrap_err().starts_with(&format!("\"{typed}\"")), "{typed}");
+            assert!(parse(typed).unwrap_err().to_string().starts_with(&format!("\"{typed}\"")), "{typed}");
         }
     }
 
     #[test]
     fn an_openshift_version_is_translated_in_the_error() {
-        assert!(parse("4.17.0").unwrap_err().contains("OpenShift 4.17 is Kubernetes 1.30"));
-        assert!(parse("5.1").unwrap_err().contains("Kubernetes 1.37"));
+        assert!(parse("4.17.0").unwrap_err().to_string().contains("OpenShift 4.17 is Kubernetes 1.30"));
+        assert!(parse("5.1").unwrap_err().to_string().contains("Kubernetes 1.37"));
     }
 }

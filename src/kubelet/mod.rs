@@ -1,13 +1,14 @@
 //! Kubelet versions and what follows from them. No I/O.
 
+pub mod census;
 pub mod floor;
+mod node_counts;
 mod offenders;
 mod rules;
 mod skew;
-mod tally;
 pub mod upgrade_path;
 
-pub use offenders::{Offenders, doubt};
-pub use rules::{Answer, Rule};
-pub use skew::{Minor, SkewPolicy};
-pub use tally::{Bucket, Tally};
+pub use node_counts::{Bucket, NodeCounts};
+pub use offenders::{Offenders, why_incomplete};
+pub use rules::Rule;
+pub use skew::{InvalidSkewPolicy, Minor, SkewPolicy};

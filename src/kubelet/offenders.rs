@@ -1,9 +1,9 @@
-//! Who in a census breaks a rule, and what the census cannot vouch for.
+//! Who in a census breaks a rule, and whose version is unknown.
 
 use plimsoll_api::Version;
 use plimsoll_api::census::{KubeletCensus, VersionGroup};
 
-use crate::text::{count, printable, some_of};
+use crate::message::{count, printable, some_of};
 
 const LONGEST_NAME: usize = 253;
 
@@ -43,7 +43,8 @@ impl<'a> Offenders<'a> {
         let at_least =
             if self.census.other > 0 && self.groups_beside_the_gap() == 1 { "At least " } else { "" };
         let verb = if self.count() == 1 { "runs" } else { "run" };
-        let (all, names) = (count(self.census.counted(), "node"), some_of(names, self.count() as usize));
+        let all = count(self.census.counted(), "node");
+        let names = some_of(names, self.count() as usize);
         format!("{at_least}{} of {all} {verb} a kubelet {offence}: {names}.", self.count())
     }
 
@@ -54,8 +55,9 @@ impl<'a> Offenders<'a> {
 }
 
 /// Why a census with no offender still proves nothing.
-pub fn doubt(census: &KubeletCensus) -> Option<String> {
-    let (unparsable, all) = (&census.unparsable, count(census.counted(), "node"));
+pub fn why_incomplete(census: &KubeletCensus) -> Option<String> {
+    let unparsable = &census.unparsable;
+    let all = count(census.counted(), "node");
     if unparsable.count > 0 {
         let names = some_of(
             unparsable.names.iter().map(|name| printable(name, LONGEST_NAME)),
@@ -63,9 +65,14 @@ pub fn doubt(census: &KubeletCensus) -> Option<String> {
         );
         return Some(format!(
             "The kubelet version of {} of {all} does not parse: {names}. Replace such nodes, or leave them out \
-             with the plimsoll.dev/exclude-nodes annotation.",
+             with the plimsoll.dev/exclude-nodes annotation. The fake nodes of a vCluster count as such.",
             unparsable.count
         ));
+    }
+    if census.counted() == 0 && census.excluded > 0 {
+        return Some(
+            "Every node is excluded, so no kubelet is judged. Narrow the exclude-nodes selector.".into(),
+        );
     }
     (census.versions.is_empty() && census.unreported.count > 0).then(|| {
         format!("No kubelet version has been reported yet by {all}. Check that the kubelets are running.")
@@ -75,13 +82,13 @@ pub fn doubt(census: &KubeletCensus) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kubelet::{Bucket, Tally};
+    use crate::kubelet::{Bucket, NodeCounts};
 
     #[test]
     fn a_count_over_unlisted_versions_is_exact_or_says_that_it_is_not() {
         let census = (0..40)
             .map(|patch| (format!("n{patch}"), Bucket::of(&format!("1.30.{patch}"))))
-            .collect::<Tally>()
+            .collect::<NodeCounts>()
             .census();
         let below = |patch| Offenders::find(&census, |version| version.patch < patch).unwrap().describe("x");
         assert!(below(10).starts_with("10 of 40 nodes run"), "{}", below(10));

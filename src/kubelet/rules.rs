@@ -2,23 +2,11 @@
 
 use plimsoll_api::Version;
 use plimsoll_api::census::KubeletCensus;
-use plimsoll_api::conditions::{Condition, ConditionStatus, reasons};
+use plimsoll_api::conditions::ConditionStatus;
 
-use super::{Minor, Offenders, SkewPolicy, doubt};
-use crate::text::count;
-
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
-pub struct Answer {
-    pub status: ConditionStatus,
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl Answer {
-    pub fn condition(self, type_: &str) -> Condition {
-        Condition::new(type_, self.status, self.reason, self.message)
-    }
-}
+use super::{Minor, Offenders, SkewPolicy, why_incomplete};
+use crate::message::count;
+use crate::message::{Reason, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rule {
@@ -52,23 +40,31 @@ impl Rule {
         self.is_too_old(kubelet) || self.is_too_new(kubelet)
     }
 
-    /// An offence outranks doubt, and doubt outranks all being well.
-    pub fn ask(self, census: &KubeletCensus) -> Answer {
-        let (status, reason, mut message) = match (self.offence(census), doubt(census)) {
+    fn for_census(mut self, census: &KubeletCensus) -> Self {
+        if let Self::Skew { policy, .. } | Self::Upgrade { policy, .. } = &mut self {
+            *policy = policy.for_census(census);
+        }
+        self
+    }
+
+    /// One node that breaks the rule makes it False, even if other nodes' versions are unknown.
+    pub fn ask(self, census: &KubeletCensus) -> Verdict {
+        let offence = self.for_census(census).offence(census);
+        let (status, reason, mut message) = match (offence, why_incomplete(census)) {
             (Some((reason, message)), _) => (ConditionStatus::False, reason, message),
-            (None, Some(doubt)) => (ConditionStatus::Unknown, reasons::KUBELET_VERSION_UNKNOWN, doubt),
+            (None, Some(cause)) => (ConditionStatus::Unknown, Reason::KubeletVersionUnknown, cause),
             _ if census.counted() == 0 => {
-                (ConditionStatus::True, reasons::NO_NODES, "The guest has no counted nodes.".into())
+                (ConditionStatus::True, Reason::NoNodes, "The guest has no counted nodes.".into())
             }
-            _ => (ConditionStatus::True, reasons::AS_EXPECTED, self.all_well()),
+            _ => (ConditionStatus::True, Reason::AsExpected, self.all_well()),
         };
         if census.excluded > 0 {
             message += &format!(" {} excluded.", count(census.excluded, "node"));
         }
-        Answer { status, reason, message }
+        Verdict { status, reason, message }
     }
 
-    fn offence(self, census: &KubeletCensus) -> Option<(&'static str, String)> {
+    fn offence(self, census: &KubeletCensus) -> Option<(Reason, String)> {
         if let Some(old) = Offenders::find(census, |kubelet| self.is_too_old(kubelet)) {
             let (offence, advice) = match self {
                 Self::Minimum(floor) => (format!("below {floor}"), "or lower the minimum".to_owned()),
@@ -78,7 +74,7 @@ impl Rule {
                 ),
             };
             return Some((
-                reasons::KUBELET_TOO_OLD,
+                Reason::KubeletTooOld,
                 format!("{} Upgrade {} {advice}.", old.describe(&offence), old.pronoun()),
             ));
         }
@@ -86,7 +82,7 @@ impl Rule {
         let new = Offenders::find(census, |kubelet| self.is_too_new(kubelet))?;
         let offence = new.describe(&format!("newer than a {oldest} control plane"));
         Some((
-            reasons::KUBELET_TOO_NEW,
+            Reason::KubeletTooNew,
             format!("{offence} Upgrade the control plane or downgrade {}.", new.pronoun()),
         ))
     }
@@ -106,14 +102,14 @@ impl Rule {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kubelet::{Bucket, Tally};
+    use crate::kubelet::{Bucket, NodeCounts};
 
     fn census(versions: &[&str]) -> KubeletCensus {
         versions
             .iter()
             .enumerate()
             .map(|(n, text)| (format!("worker-{n}"), Bucket::of(text)))
-            .collect::<Tally>()
+            .collect::<NodeCounts>()
             .census()
     }
 
@@ -127,11 +123,21 @@ mod tests {
             (&["v1.29.9", "fake"], "KubeletTooOld"),
         ] {
             assert_eq!(
-                Rule::Minimum(Version::new(1, 30, 0)).ask(&census(versions)).reason,
+                Rule::Minimum(Version::new(1, 30, 0)).ask(&census(versions)).reason.as_str(),
                 reason,
                 "{versions:?}"
             );
         }
+    }
+
+    #[test]
+    fn excluding_every_node_proves_nothing() {
+        let census = [("node", Bucket::Excluded)].into_iter().collect::<NodeCounts>().census();
+        let verdict = Rule::Minimum(Version::new(1, 30, 0)).ask(&census);
+        assert_eq!(
+            (verdict.status, verdict.reason),
+            (ConditionStatus::Unknown, Reason::KubeletVersionUnknown)
+        );
     }
 
     #[test]
@@ -145,9 +151,9 @@ mod tests {
     #[test]
     fn of_two_api_servers_the_older_sets_the_ceiling_and_the_newer_the_floor() {
         let minor = |minor| Minor::of(Version::new(1, minor, 0));
-        let rule = Rule::Skew { policy: SkewPolicy::Kubernetes, oldest: minor(33), newest: minor(34) };
+        let rule = Rule::Skew { policy: SkewPolicy::default(), oldest: minor(33), newest: minor(34) };
         let reasons = ["v0.33.0", "v1.30.9", "v1.31.0", "v1.33.99", "v1.34.0", "v2.32.0"]
-            .map(|text| rule.ask(&census(&[text])).reason);
+            .map(|text| rule.ask(&census(&[text])).reason.as_str());
         assert_eq!(
             reasons,
             ["KubeletTooOld", "KubeletTooOld", "AsExpected", "AsExpected", "KubeletTooNew", "KubeletTooNew"]

@@ -4,6 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use plimsoll_api::Version;
+use plimsoll_api::census::KubeletCensus;
+
+use super::census;
 
 /// A release series, such as 1.32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +19,10 @@ impl Minor {
 
     pub fn next(self) -> Self {
         Self(self.0, self.1 + 1)
+    }
+
+    fn behind(self, minors: u32) -> Self {
+        Self(self.0, self.1.saturating_sub(minors))
     }
 
     /// How many minors this is ahead of `other`, if they share a major.
@@ -37,43 +44,59 @@ impl serde::Serialize for Minor {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum SkewPolicy {
+enum Limit {
     #[default]
     Kubernetes,
     OpenShift,
     Minors(u8),
 }
 
-impl FromStr for SkewPolicy {
-    type Err = String;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SkewPolicy {
+    limit: Limit,
+    /// The API server's `--min-compatibility-version`, where that has been raised.
+    min_compatibility: Option<Minor>,
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.to_ascii_lowercase().as_str() {
-            "kubernetes" => Ok(Self::Kubernetes),
-            "openshift" => Ok(Self::OpenShift),
-            number => number
-                .parse()
-                .map(Self::Minors)
-                .map_err(|_| "use kubernetes, openshift or a number of minors".into()),
-        }
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("use kubernetes, openshift or a number of minors")]
+pub struct InvalidSkewPolicy;
+
+impl FromStr for SkewPolicy {
+    type Err = InvalidSkewPolicy;
+
+    fn from_str(text: &str) -> Result<Self, InvalidSkewPolicy> {
+        let limit = match text.to_ascii_lowercase().as_str() {
+            "kubernetes" => Limit::Kubernetes,
+            "openshift" => Limit::OpenShift,
+            number => Limit::Minors(number.parse().map_err(|_| InvalidSkewPolicy)?),
+        };
+        Ok(Self { limit, min_compatibility: None })
     }
 }
 
 impl SkewPolicy {
+    /// The policy, tightened by what the census's API servers demand.
+    pub fn for_census(self, census: &KubeletCensus) -> Self {
+        Self { min_compatibility: self.min_compatibility.max(census::min_compatibility(census)), ..self }
+    }
+
     /// The oldest kubelet that an API server supports. It never falls as the API server rises.
     pub fn oldest_kubelet(self, api_server: Minor) -> Minor {
-        let Minor(major, minor) = api_server;
-        let allowed = match self {
+        let minor = api_server.1;
+        let allowed = match self.limit {
             // A kubelet below 1.25 may trail by only two, so 1.28 is the first to allow three.
-            Self::Kubernetes if minor < 28 => 2,
-            Self::Kubernetes => 3,
+            Limit::Kubernetes if minor < 28 => 2,
+            Limit::Kubernetes => 3,
             // 4.y is 1.(y+13), and allows two on even y.
-            Self::OpenShift if minor < 36 => 1 + minor % 2,
+            Limit::OpenShift if minor < 36 => 1 + minor % 2,
             // 5.y is 1.(y+36). 4.23 is also 1.36, and agrees.
-            Self::OpenShift => 1 + minor % 3,
-            Self::Minors(minors) => minors.into(),
+            Limit::OpenShift => 1 + minor % 3,
+            Limit::Minors(minors) => minors.into(),
         };
-        Minor(major, minor.saturating_sub(allowed))
+        // KEP-4330: a kubelet may trail the compatibility version by two.
+        let compatible = self.min_compatibility.filter(|min| *min <= api_server).map(|min| min.behind(2));
+        api_server.behind(allowed).max(compatible.unwrap_or(Minor(0, 0)))
     }
 
     /// The newest control plane that supports this kubelet.
@@ -87,29 +110,42 @@ impl SkewPolicy {
 mod tests {
     use super::*;
 
+    fn policy(name: &str) -> SkewPolicy {
+        name.parse().unwrap()
+    }
+
+    fn raised(name: &str) -> SkewPolicy {
+        SkewPolicy { min_compatibility: Some(Minor(1, 35)), ..policy(name) }
+    }
+
+    #[test]
+    fn a_raised_compatibility_version_tightens_a_policy_and_never_loosens_one() {
+        assert_eq!(allowed(raised("kubernetes"), 34..=37), [3, 2, 3, 3]);
+        assert_eq!(allowed(raised("1"), 34..=37), [1, 1, 1, 1]);
+        assert_eq!(raised("kubernetes").highest_control_plane(Minor(1, 32)), Minor(1, 34));
+    }
+
     fn allowed(policy: SkewPolicy, minors: std::ops::RangeInclusive<u32>) -> Vec<u32> {
         minors.map(|minor| minor - policy.oldest_kubelet(Minor(1, minor)).1).collect()
     }
 
     #[test]
     fn kubernetes_allows_three_from_kubelet_1_25() {
-        assert_eq!(allowed(SkewPolicy::Kubernetes, 26..=29), [2, 2, 3, 3]);
-        assert_eq!(SkewPolicy::Kubernetes.highest_control_plane(Minor(1, 24)), Minor(1, 26));
-        assert_eq!(SkewPolicy::Kubernetes.highest_control_plane(Minor(1, 25)), Minor(1, 28));
+        assert_eq!(allowed(policy("kubernetes"), 26..=29), [2, 2, 3, 3]);
+        assert_eq!(policy("kubernetes").highest_control_plane(Minor(1, 24)), Minor(1, 26));
+        assert_eq!(policy("kubernetes").highest_control_plane(Minor(1, 25)), Minor(1, 28));
     }
 
     #[test]
     fn openshift_follows_its_long_term_releases() {
         // 4.20 to 4.22, then 4.23 or 5.0, then 5.1 to 5.3.
-        assert_eq!(allowed(SkewPolicy::OpenShift, 33..=39), [2, 1, 2, 1, 2, 3, 1]);
-        assert_eq!(SkewPolicy::OpenShift.highest_control_plane(Minor(1, 35)), Minor(1, 38));
+        assert_eq!(allowed(policy("openshift"), 33..=39), [2, 1, 2, 1, 2, 3, 1]);
+        assert_eq!(policy("openshift").highest_control_plane(Minor(1, 35)), Minor(1, 38));
     }
 
     #[test]
     fn the_oldest_supported_kubelet_never_falls() {
-        for policy in
-            [SkewPolicy::Kubernetes, SkewPolicy::OpenShift, SkewPolicy::Minors(0), SkewPolicy::Minors(255)]
-        {
+        for policy in ["kubernetes", "openshift", "0", "255"].map(policy).into_iter().chain([raised("255")]) {
             assert!((0..300).map(|minor| policy.oldest_kubelet(Minor(1, minor))).is_sorted(), "{policy:?}");
         }
     }

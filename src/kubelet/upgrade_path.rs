@@ -38,7 +38,7 @@ mod tests {
     #[test]
     fn a_node_moves_only_when_the_next_hop_would_strand_it() {
         let minor = |minor| Minor::of(Version::new(1, minor, 0));
-        let path = hops(SkewPolicy::Kubernetes, minor(33), minor(37), vec![minor(30), minor(32)]);
+        let path = hops(SkewPolicy::default(), minor(33), minor(37), vec![minor(30), minor(32)]);
         let movers: Vec<_> = path.into_iter().map(|hop| hop.movers).collect();
         assert_eq!(movers, [vec![(0, minor(30))], vec![], vec![(1, minor(32))], vec![(0, minor(33))]]);
     }

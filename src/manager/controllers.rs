@@ -7,11 +7,11 @@ use plimsoll_featuregates::Gate;
 
 use super::Common;
 use crate::hcco::{
-    GuestController, census, enforcement, kernel_modules, os_rollout, release, shared_volumes,
+    GuestController, enforcement, kernel_modules, oldest_kubelet, os_rollout, release, shared_volumes,
 };
 use crate::mode::Mode;
 use crate::payload::{Cache, Registries};
-use crate::text::period;
+use crate::settings::period;
 
 /// The flags of the gated features.
 #[derive(Clone, clap::Args)]
@@ -45,26 +45,26 @@ pub fn for_gates(common: &Common, mode: Mode) -> anyhow::Result<(Controllers, Co
     let options = &common.features;
     let modules = kernel_modules::KernelModules {
         worker_image: options.module_worker_image.clone(),
-        unload_patience: options.module_unload_timeout,
+        unload_timeout: options.module_unload_timeout,
     };
     let mut all: Vec<(Gate, Rc<dyn GuestController>)> = vec![
-        (Gate::MinimumKubeletVersion, Rc::new(census::Census)),
+        (Gate::MinimumKubeletVersion, Rc::new(oldest_kubelet::OldestKubelet)),
         (Gate::MinimumKubeletVersion, Rc::new(enforcement::Enforcer { default: common.default_enforcement })),
         (
             Gate::OSRollout,
             Rc::new(os_rollout::OsRollout {
-                module_patience: options.module_reload_timeout,
-                reboot_patience: options.node_reboot_timeout,
+                module_timeout: options.module_reload_timeout,
+                reboot_timeout: options.node_reboot_timeout,
             }),
         ),
         (Gate::KernelModules, Rc::new(modules)),
         (Gate::SharedVolumes, Rc::new(shared_volumes::SharedVolumes { images: options.efs_images.clone() })),
     ];
     // Not even as a disabled controller: it would withdraw HyperShift's own ClusterVersion conditions.
-    if mode == Mode::Standalone {
+    if mode.syncs_releases() {
         let cache = Cache::new(common.features.registries.clone());
         let sync = release::ReleaseSync {
-            management: common.management.lane(4),
+            management: common.management.with_concurrency(4),
             cache,
             resync: common.features.payload_resync_period,
         };

@@ -12,9 +12,10 @@ use super::{Common, STARTING};
 use crate::guest::kubeconfig::Allowances;
 use crate::guest::{SecretChanges, Source};
 use crate::hcp::{self, Fleet};
-use crate::k8s::{Index, Key, Lanes, path};
-use crate::mode::{self, Mode};
-use crate::shard::{Doubts, Replica, SHARDS, Scope, Shard, Tenure, liveness, shard_of};
+use crate::k8s::{Index, Key, PriorityClients, path};
+use crate::mode;
+use crate::shard::lease::{self, Scope};
+use crate::shard::{Confirmations, LeaseTerm, Replica, SHARDS, Shard, shard_of};
 
 pub struct FleetOptions {
     /// Sorted. Empty means all.
@@ -22,12 +23,13 @@ pub struct FleetOptions {
     pub lease_namespace: String,
     pub external_hcco: bool,
     pub allow: Allowances,
+    pub panic_on_annotation: Option<String>,
 }
 
 pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result<()> {
     let secrets = Rc::new(SecretChanges::default());
-    let source = |lanes: &Lanes| Source::Secrets {
-        management: lanes.reads.clone(),
+    let source = |clients: &PriorityClients| Source::Secrets {
+        management: clients.reads.clone(),
         changes: secrets.clone(),
         allow: options.allow,
     };
@@ -44,25 +46,32 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
         namespaces: options.namespaces,
         hcco_leases: options.external_hcco.then(Index::new),
         lease_duration: common.identity.lease_duration,
-        blind_spots: watches.blind_spots(),
+        management: watches.health().clone(),
+        panic_on_annotation: options.panic_on_annotation,
         // Withdrawing twice does no harm, and with every gate off nothing else is written.
         shards: std::array::from_fn(|_| Shard {
-            tenure: if is_active { Tenure::vacant() } else { Tenure::unconditional() },
-            doubts: Doubts::default(),
+            term: if is_active { LeaseTerm::vacant() } else { LeaseTerm::unconditional() },
+            confirmations: Confirmations::default(),
         }),
     });
-    let (leases, leases_changed) = (Index::<Lease>::new(), Notify::new());
+    let leases = Index::<Lease>::new();
+    let leases_changed = Notify::new();
     let (candidates, queue) = mpsc::unbounded_channel();
 
     let namespaces = if fleet.namespaces.is_empty() { vec![String::new()] } else { fleet.namespaces.clone() };
     let mut parts: Vec<LocalBoxFuture<Infallible>> = Vec::new();
     for namespace in &namespaces {
-        let nominate = |keys: Vec<Key>| keys.into_iter().for_each(|key| _ = candidates.send(key));
+        let came_or_went = |keys: Vec<Key>| {
+            for key in keys {
+                fleet.came_or_went(&key);
+                _ = candidates.send(key);
+            }
+        };
         parts.push(watches.fill(
             &fleet.clusters,
             namespace,
             path::collection::<HostedCluster>(namespace),
-            nominate,
+            came_or_went,
         ));
     }
     // Each cluster's control plane has a namespace of its own, so these cannot be confined.
@@ -73,25 +82,22 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
         |places| {
             for place in places {
                 fleet.control_planes.wake(&place.namespace);
-                fleet
-                    .control_planes
-                    .get(&place)
-                    .and_then(|hcp| mode::cluster_of(&hcp))
-                    .map(|cluster| candidates.send(cluster));
+                if let Some(cluster) = fleet.control_planes.get(&place).and_then(|hcp| mode::cluster_of(&hcp))
+                {
+                    _ = candidates.send(cluster);
+                }
             }
         },
     ));
     if is_active {
         parts.push(watches.fill(&leases, "", scope.path(), |_| leases_changed.notify_one()));
         if let Some(hcco_leases) = &fleet.hcco_leases {
-            parts.push(watches.fill(hcco_leases, "", liveness::leases_path("", "hcco"), drop));
+            parts.push(watches.fill(hcco_leases, "", lease::hccos_path(), drop));
         } else {
             parts.extend(namespaces.iter().map(|namespace| watches.secrets(&secrets, namespace, None)));
-            if fleet.environment.mode == Mode::Hypershift && !fleet.namespaces.is_empty() {
-                parts.extend(
-                    [mode::SERVICE_NETWORK_SECRET, mode::ADMIN_SECRET]
-                        .map(|name| watches.secrets(&secrets, "", Some(name))),
-                );
+            if !fleet.namespaces.is_empty() {
+                let names = fleet.environment.mode.control_plane_secrets();
+                parts.extend(names.iter().map(|name| watches.secrets(&secrets, "", Some(name))));
             }
         }
     }
@@ -113,8 +119,7 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
             leases: &leases,
             leases_changed: &leases_changed,
             shards: &fleet.shards,
-            judged_in: &|shard| fleet.judged_in(shard),
-            grace: common.grace,
+            has_verdict: &|cluster| fleet.has_verdict(cluster),
         };
         replica.run(has_work, common.stopped()).await;
     };

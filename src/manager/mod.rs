@@ -16,8 +16,9 @@ pub use self::one_guest::run_guest;
 use self::watches::Watches;
 use crate::guest::Source;
 use crate::hcco::Environment;
-use crate::k8s::{Backoff, Client, Lanes, Turnstile};
-use crate::mode::{self, Choice, Enforcement, Undetected};
+use crate::k8s::{Backoff, Client, ListLimiter, PriorityClients};
+use crate::mode::{self, Choice, Undetected};
+use crate::settings::Enforcement;
 use crate::shard::Identity;
 use crate::telemetry::Readiness;
 
@@ -46,10 +47,15 @@ impl Common {
     async fn unless_stopped<F: Future>(&self, work: F) -> Option<F::Output> {
         tokio::select! { () = self.stopped() => None, output = work => Some(output) }
     }
+
     /// Waits for CRDs and permissions that are merely missing, since an installer may be about to add them.
-    async fn environment(&self, kubeconfigs: impl FnOnce(&Lanes) -> Source) -> anyhow::Result<Environment> {
+    async fn environment(
+        &self,
+        kubeconfigs: impl FnOnce(&PriorityClients) -> Source,
+    ) -> anyhow::Result<Environment> {
         self.readiness.block(STARTING, "reading the CRDs");
-        let (mut backoff, mut last) = (Backoff::up_to(Duration::from_secs(5)), None);
+        let mut backoff = Backoff::up_to(Duration::from_secs(5));
+        let mut last = None;
         let mode = loop {
             match mode::detect(&self.management, self.mode, &self.gates).await {
                 Ok(mode) => break mode,
@@ -71,12 +77,12 @@ impl Common {
             );
         }
         tracing::info!(?mode, gates = %self.gates, version = env!("CARGO_PKG_VERSION"), "starting");
-        let lanes = Lanes::new(&self.management);
+        let clients = PriorityClients::new(&self.management);
         Ok(Environment {
             mode,
-            kubeconfigs: kubeconfigs(&lanes),
-            lanes,
-            lists: Turnstile::new(CONCURRENT_LISTS),
+            kubeconfigs: kubeconfigs(&clients),
+            clients,
+            lists: ListLimiter::new(CONCURRENT_LISTS),
             grace: self.grace,
             default_enforcement: self.default_enforcement,
             enabled,

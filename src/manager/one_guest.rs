@@ -8,108 +8,121 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use plimsoll_api::HostedControlPlane;
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
 use super::{Common, STARTING};
 use crate::guest::Source;
-use crate::hcco::{Observer, STANDING_ANNOTATION, Standing};
-use crate::k8s::{Index, Key, Tracked, path};
-use crate::shard::{Claim, Holder, Notes, ROLE, Tenure, liveness};
+use crate::hcco::{Expiry, FreshnessTracker, GuestRunner, STANDING_ANNOTATION, Standing};
+use crate::k8s::{Index, Key, Tracked, WatchHealth, path};
+use crate::shard::lease::{ROLE, hcco_lease};
+use crate::shard::{Claim, Holder, LeaseContent, LeaseTerm};
 
 pub async fn run_guest(common: &Common, place: Key, kubeconfig: PathBuf) -> anyhow::Result<()> {
     let environment = common.unless_stopped(common.environment(|_| Source::File(kubeconfig))).await;
     let Some(environment) = environment.transpose()? else { return Ok(()) };
     let is_active = !environment.enabled.is_empty();
-    let (control_planes, leases) = (Index::<HostedControlPlane>::new(), Index::<Lease>::new());
-    let (watches, lease) = (common.watches(&environment), liveness::hcco_lease(&place));
-    let only = |collection: String, key: &Key| path::named(&collection, &key.name);
-    let mut parts = vec![watches.fill(
-        &control_planes,
-        "",
-        only(path::collection::<HostedControlPlane>(&place.namespace), &place),
-        drop,
-    )];
-    parts.extend(
-        is_active.then(|| {
-            watches.fill(&leases, "", only(path::collection::<Lease>(&place.namespace), &lease), drop)
-        }),
-    );
+    let control_planes = Index::<HostedControlPlane>::new();
+    let leases = Index::<Lease>::new();
+    let lease = hcco_lease(&place);
 
-    let (observer, tenure) =
-        (Observer::new(&environment), if is_active { Tenure::vacant() } else { Tenure::unconditional() });
-    let observe = async {
+    let watches = common.watches(&environment);
+    let own_control_plane =
+        path::named(&path::collection::<HostedControlPlane>(&place.namespace), &place.name);
+    let mut parts = vec![watches.fill(&control_planes, "", own_control_plane, drop)];
+    if is_active {
+        let own_lease = path::named(&path::collection::<Lease>(&lease.namespace), &lease.name);
+        parts.push(watches.fill(&leases, "", own_lease, drop));
+    }
+
+    let runner = GuestRunner::new(&environment);
+    let term = if is_active { LeaseTerm::vacant() } else { LeaseTerm::unconditional() };
+    let serve = async {
         watches.filled().await;
         common.readiness.clear(STARTING);
         loop {
-            tenure.during(|| observe(&observer, control_planes.track(&place))).await;
-            observer.interrupted();
+            term.during(|| serve(&runner, control_planes.track(&place))).await;
         }
     };
     let hold_lease = async {
         if !is_active || common.unless_stopped(watches.filled()).await.is_none() {
             return common.stopped().await;
         }
-        let (claim, claims) = watch::channel(Claim::Yield);
-        let (labels, notes) = (BTreeMap::from([(ROLE.into(), "hcco".into())]), watch::Sender::default());
+        let claim = watch::Sender::new(Claim::Yield);
         let holder = Holder {
             identity: &common.identity,
             lease: leases.track(&lease),
-            labels,
-            claim: claims,
-            notes: notes.subscribe(),
-            // A process that was frozen may get here before its observer has noticed.
-            before_term: &|_| _ = notes.send_replace(notes_on(&Standing::Inherited)),
-            tenure: &tenure,
+            labels: BTreeMap::from([(ROLE.into(), "hcco".into())]),
+            claim: claim.subscribe(),
+            content: &HccoContent(runner.freshness()),
+            term: &term,
         };
-        let steer = async {
-            common
-                .unless_stopped(claim_with_standing(&observer, &claim, &notes, watches.blind_spots()))
-                .await;
+        let claim_until_stopped = async {
+            common.unless_stopped(claim_while_watches_work(&claim, watches.health())).await;
             claim.send_replace(Claim::Resign);
         };
-        tokio::join!(holder.run(), steer);
+        tokio::join!(biased; claim_until_stopped, holder.run());
     };
     tokio::select! {
         (never, ..) = futures::future::select_all(parts) => match never {},
-        () = observe => Ok(()),
+        () = serve => Ok(()),
         () = hold_lease => Ok(()),
     }
 }
 
-async fn observe(observer: &Observer<'_>, mut hcp: Tracked<HostedControlPlane>) -> Infallible {
+async fn serve(runner: &GuestRunner<'_>, mut hcp: Tracked<HostedControlPlane>) -> Infallible {
     loop {
         if hcp.read().is_none() {
             tracing::info!("waiting for the HostedControlPlane {} to exist", hcp.key());
         }
-        let (uid, follower) = (hcp.until(|hcp| hcp?.uid()).await, hcp.clone());
+        let uid = hcp.until(|hcp| hcp?.uid()).await;
+        let follower = hcp.clone();
         tokio::select! {
             biased;
             () = hcp.until(|hcp| (hcp.and_then(|hcp| hcp.uid()).as_ref() != Some(&uid)).then_some(())) => {}
-            never = observer.run(follower, |_| true) => return never,
+            never = runner.run(follower, |_| true) => return never,
         }
-        observer.interrupted();
-        observer.farewell(None).await;
+        runner.clean_up_deleted(None).await;
     }
 }
 
-/// The Lease tells the manager how far the report can be trusted. One who cannot see gives it up.
-async fn claim_with_standing(
-    observer: &Observer<'_>,
-    claim: &watch::Sender<Claim>,
-    notes: &watch::Sender<Notes>,
-    mut blind_spots: watch::Receiver<crate::hcp::BlindSpots>,
-) {
-    let mut standing = observer.standing();
+/// An hcco that cannot see its settings releases the Lease, so that a standby can take over.
+async fn claim_while_watches_work(claim: &watch::Sender<Claim>, health: &WatchHealth) {
+    let mut changes = health.subscribe();
     loop {
-        notes.send_replace(notes_on(&standing.borrow_and_update()));
-        claim.send_replace(if blind_spots.borrow_and_update().is_empty() {
-            Claim::Hold
-        } else {
-            Claim::Yield
-        });
-        tokio::select! { _ = standing.changed() => {}, _ = blind_spots.changed() => {} }
+        match health.current_until("", Instant::now()) {
+            Ok(until) => {
+                claim.send_replace(Claim::Hold);
+                sleep_until(until).await;
+            }
+            Err(_) => {
+                claim.send_replace(Claim::Yield);
+                changes.changed().await;
+            }
+        }
     }
 }
 
-fn notes_on(standing: &Standing) -> Notes {
-    Notes::from([(STANDING_ANNOTATION.into(), standing.word().into())])
+/// The Lease tells the manager how far the report can be trusted.
+struct HccoContent<'a>(&'a FreshnessTracker);
+
+impl HccoContent<'_> {
+    fn word(&self) -> &'static str {
+        let now = Instant::now();
+        Standing::of(&self.0.assess(now).freshness, now).word()
+    }
+}
+
+impl LeaseContent for HccoContent<'_> {
+    /// A process that was frozen may get here before its session has been dropped.
+    fn start_term(&self, _earlier: Option<&Lease>) {
+        self.0.unconfirm(Expiry::Never);
+    }
+
+    fn annotations(&self) -> BTreeMap<String, String> {
+        BTreeMap::from([(STANDING_ANNOTATION.into(), self.word().into())])
+    }
+
+    fn is_outdated(&self, stored: &Lease) -> bool {
+        stored.annotations().get(STANDING_ANNOTATION).is_none_or(|word| word != self.word())
+    }
 }

@@ -1,18 +1,19 @@
 //! The watches on the management cluster, and what they mean for readiness.
 
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::rc::Rc;
+use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use crate::guest::SecretChanges;
-use crate::hcp::BlindSpots;
 use crate::k8s::decode::{Objects, Revisions};
-use crate::k8s::{Change, Client, Decoder, Index, Key, Timing, Watcher, path};
+use crate::k8s::{Change, Client, Decoder, Index, Key, Timing, WatchHealth, Watcher, path};
 use crate::telemetry::Readiness;
 
 pub struct Watches {
@@ -21,29 +22,29 @@ pub struct Watches {
     timing: Timing,
     /// How many indexes still wait for their first list.
     unfilled: watch::Sender<usize>,
-    grace: Duration,
-    blind_spots: watch::Sender<BlindSpots>,
+    health: Rc<WatchHealth>,
 }
 
 impl Watches {
     pub fn new(client: &Client, readiness: &Readiness, grace: Duration, poll: Option<Duration>) -> Self {
-        let timing = Timing { poll, ..Timing::MANAGEMENT };
+        // A quiet watch shows that it works only by ending on time, which it must do within the grace period.
+        let watch = Timing::TRUSTED.watch.min(grace / 2);
+        let timing = Timing { watch, poll, ..Timing::TRUSTED };
         Self {
             client: client.clone(),
             readiness: readiness.clone(),
             timing,
             unfilled: watch::Sender::new(0),
-            grace,
-            blind_spots: watch::Sender::default(),
+            health: Rc::new(WatchHealth::new(grace)),
         }
     }
 
-    pub fn blind_spots(&self) -> watch::Receiver<BlindSpots> {
-        self.blind_spots.subscribe()
+    pub fn health(&self) -> &Rc<WatchHealth> {
+        &self.health
     }
 
     /// Keeps `index` current, and after each change tells `came_or_went` which keys did, if any.
-    pub fn fill<'a, K: Resource + DeserializeOwned>(
+    pub fn fill<'a, K: Resource + Serialize + DeserializeOwned>(
         &'a self,
         index: &'a Index<K>,
         namespace: &'a str,
@@ -52,8 +53,10 @@ impl Watches {
     ) -> LocalBoxFuture<'a, Infallible> {
         self.unfilled.send_modify(|count| *count += 1);
         let mut filled = false;
-        Box::pin(self.follow(namespace, path, Objects::<K>::default(), move |change| {
-            if matches!(change, Change::Listed(_)) && !std::mem::replace(&mut filled, true) {
+        let watcher = Watcher::new(&self.client, path.clone(), Objects::<K>::default(), self.timing);
+        Box::pin(self.follow(namespace, path, watcher, move |change| {
+            if matches!(change, Change::Listed(_)) && !filled {
+                filled = true;
                 self.unfilled.send_modify(|count| *count -= 1);
             }
             came_or_went(index.absorb(namespace, change));
@@ -77,40 +80,37 @@ impl Watches {
             (namespace.is_empty() || key.namespace == namespace) && name.is_none_or(|name| key.name == name)
         };
         let path = name.map_or(all.clone(), |name| path::named(&all, name));
-        Box::pin(self.follow(namespace, path, Revisions, move |change| changes.absorb(covers, change)))
+        // They are never listed, so that the number of unrelated Secrets does not matter.
+        let watcher = Watcher::new(&self.client, path.clone(), Revisions, self.timing).changes_only();
+        Box::pin(self.follow(namespace, path, watcher, move |change| changes.absorb(covers, change)))
     }
 
     async fn follow<D: Decoder>(
         &self,
         namespace: &str,
         path: String,
-        decoder: D,
+        mut watcher: Watcher<D>,
         mut absorb: impl FnMut(Change<D::Item>),
     ) -> Infallible {
-        let mut watcher = Watcher::new(&self.client, path.clone(), decoder, self.timing);
-        let (mut last_error, mut failing_since) = (None, None);
+        let id = self.health.register(namespace);
+        let mut last_error = None;
         loop {
             match watcher.next().await {
                 Change::Failed(error) => {
                     self.readiness.block(&path, error.to_string());
-                    if failing_since.get_or_insert_with(Instant::now).elapsed() > self.grace {
-                        let spot = (namespace.to_owned(), error.to_string());
-                        self.blind_spots
-                            .send_if_modified(|spots| spots.insert(path.clone(), spot.clone()) != Some(spot));
-                    }
-                    if last_error.replace(error.clone()).as_ref() != Some(&error) {
+                    if last_error.as_ref() != Some(&error) {
                         tracing::error!(path, %error, "cannot follow the management cluster, and will retry");
                     }
+                    last_error = Some(error);
                 }
                 change => {
                     if last_error.take().is_some() {
                         self.readiness.clear(&path);
-                        self.blind_spots.send_if_modified(|spots| spots.remove(&path).is_some());
-                        failing_since = None;
                     }
                     absorb(change);
                 }
             }
+            self.health.record(id, last_error.clone());
         }
     }
 }

@@ -1,32 +1,32 @@
-//! The adapter between standalone mode and a stock HyperShift: where each fact is kept.
+//! The adapter between standalone mode and a stock HyperShift: where each fact is kept, and who does what.
+//!
+//! Nothing outside this module matches on the mode.
 
 mod detect;
-mod pause;
-mod settings;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use kube::ResourceExt;
 use plimsoll_api::annotations::{
-    self, CLUSTER, CLUSTER_UID, KUBELET_CENSUS, LAST_PAUSE, OLDEST_KUBELET_VERSION, PAUSED_UNTIL,
+    self, CLUSTER, CLUSTER_UID, KUBELET_CENSUS, LAST_PAUSE, MANAGED_BY, OLDEST_KUBELET_VERSION, PAUSED_UNTIL,
+    PLIMSOLL,
 };
 use plimsoll_api::census::KubeletCensus;
+use plimsoll_api::conditions::{self, ConditionStatus};
 use plimsoll_api::{HostedCluster, HostedControlPlane, Version, control_plane_namespace};
 
 pub use detect::{Choice, Undetected, detect};
-pub use pause::Pause;
-use settings::Fields;
-pub use settings::{
-    Enforcement, FEATURE_SETS, GuestSettings, ReleaseSettings, Settings, census_settings, feature_set,
-    is_same_guest,
-};
 
 use crate::guest::SecretRef;
 use crate::k8s::Key;
 use crate::k8s::write::set_entry;
+use crate::settings::{Annotations, Fields, GuestSettings, Settings};
 
 /// HyperShift's kubeconfig for clients inside the management cluster.
-pub const SERVICE_NETWORK_SECRET: &str = "service-network-admin-kubeconfig";
+const SERVICE_NETWORK_SECRET: &str = "service-network-admin-kubeconfig";
 /// The Secret that a HyperShift control plane's status names by default.
-pub const ADMIN_SECRET: &str = "admin-kubeconfig";
+const ADMIN_SECRET: &str = "admin-kubeconfig";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -46,11 +46,22 @@ pub fn cluster_of(hcp: &HostedControlPlane) -> Option<Key> {
         .filter(|cluster| control_plane_of(cluster) == Key::of(&hcp.metadata))
 }
 
+/// The cluster for which we created this control plane.
+pub fn creator(hcp: &HostedControlPlane) -> Option<Key> {
+    let is_marked = hcp.labels().get(MANAGED_BY).is_some_and(|value| value == PLIMSOLL)
+        && hcp.annotations().contains_key(CLUSTER_UID);
+    cluster_of(hcp).filter(|_| is_marked)
+}
+
+fn availability(hcp: &HostedControlPlane) -> Option<ConditionStatus> {
+    conditions::find(&hcp.status.conditions, "Available").map(|condition| condition.status)
+}
+
 /// The name under which the admission policy is recorded in [`installed`].
 pub const ENFORCEMENT_CONTROLLER: &str = "Enforcement";
 
 /// The controllers that have something in the guest.
-pub fn installed(hcp: &HostedControlPlane) -> std::collections::BTreeSet<&str> {
+pub fn installed(hcp: &HostedControlPlane) -> BTreeSet<&str> {
     hcp.annotations()
         .get(annotations::INSTALLED)
         .into_iter()
@@ -59,6 +70,59 @@ pub fn installed(hcp: &HostedControlPlane) -> std::collections::BTreeSet<&str> {
 }
 
 impl Mode {
+    /// For readers that may not read the CRDs. `neighbours` are the control planes in the cluster's own namespace for them.
+    pub fn infer<'a>(
+        hc: &HostedCluster,
+        mut neighbours: impl Iterator<Item = &'a HostedControlPlane>,
+    ) -> Self {
+        // Only our CRDs can hold the floor's field, and only in standalone mode do we create control planes.
+        let is_standalone = hc.spec.configuration.node.minimum_kubelet_version.is_some()
+            || neighbours.any(|hcp| creator(hcp).is_some());
+        if is_standalone { Self::Standalone } else { Self::Hypershift }
+    }
+
+    pub fn creates_control_planes(self) -> bool {
+        self == Self::Standalone
+    }
+
+    /// A False `ValidConfiguration` halts HyperShift's operator, so beside it that type is never ours.
+    pub fn writes_valid_configuration(self) -> bool {
+        self == Self::Standalone
+    }
+
+    /// HyperShift has its own operator for that.
+    pub fn syncs_releases(self) -> bool {
+        self == Self::Standalone
+    }
+
+    /// The least time between writes of a census that has changed only in its counts and names.
+    pub fn detail_interval(self) -> Duration {
+        match self {
+            Self::Standalone => Duration::from_secs(2),
+            // Each write starts a full reconcile in two of HyperShift's operators.
+            Self::Hypershift => Duration::from_secs(30),
+        }
+    }
+
+    /// The names of the kubeconfig Secrets that are kept in control planes' namespaces.
+    pub fn control_plane_secrets(self) -> &'static [&'static str] {
+        match self {
+            Self::Standalone => &[],
+            Self::Hypershift => &[SERVICE_NETWORK_SECRET, ADMIN_SECRET],
+        }
+    }
+
+    /// Whether an operator is still to write the kubeconfig, as opposed to the user.
+    pub fn is_secret_still_to_come(self, hcp: &HostedControlPlane) -> bool {
+        self == Self::Hypershift
+            && availability(hcp) != Some(ConditionStatus::True)
+            && !hcp.annotations().contains_key(annotations::KUBECONFIG_SECRET)
+    }
+
+    pub fn is_api_server_still_to_come(self, hcp: &HostedControlPlane) -> bool {
+        self == Self::Hypershift && availability(hcp).is_some_and(|status| status != ConditionStatus::True)
+    }
+
     pub fn cluster_settings(self, hc: &HostedCluster) -> Settings {
         let floor = hc.spec.configuration.node.minimum_kubelet_version.as_deref();
         self.settings(
@@ -76,7 +140,7 @@ impl Mode {
         )
     }
 
-    fn settings(self, fields: Fields, annotations: &std::collections::BTreeMap<String, String>) -> Settings {
+    fn settings(self, fields: Fields, annotations: &Annotations) -> Settings {
         Settings::parse(&if self == Self::Standalone { fields } else { Fields::default() }, annotations)
     }
 
@@ -189,6 +253,47 @@ impl Mode {
                     .chain(named.map(|named| place(&namespace, &named.name, Some(&named.key))))
                     .collect()
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn cluster(annotations: serde_json::Value) -> HostedCluster {
+        let metadata = json!({"namespace": "ns", "name": "a", "uid": "uid", "annotations": annotations});
+        serde_json::from_value(json!({"metadata": metadata})).unwrap()
+    }
+
+    #[test]
+    fn settings_arrive_on_the_control_plane_and_leave_no_trace_beside_hypershift() {
+        let hc =
+            cluster(json!({annotations::MINIMUM_KUBELET_VERSION: "1.32", annotations::SKEW_POLICY: "2"}));
+        for (mode, leaves_trace) in [(Mode::Standalone, true), (Mode::Hypershift, false)] {
+            let hcp = mode.with_settings(&HostedControlPlane::default(), &hc, false);
+            assert_eq!(mode.control_plane_settings(&hcp), mode.cluster_settings(&hc));
+            assert_eq!(!mode.without_settings(&hcp).annotations().is_empty(), leaves_trace);
+        }
+    }
+
+    #[test]
+    fn the_kubeconfig_is_looked_for_where_each_mode_keeps_it() {
+        let hcp =
+            serde_json::from_value(json!({"status": {"kubeConfig": {"name": "admin", "key": "k"}}})).unwrap();
+        for (mode, named, expected) in [
+            (Mode::Standalone, "", "ns/a-admin-kubeconfig"),
+            (Mode::Hypershift, "", "ns-a/service-network-admin-kubeconfig ns-a/admin"),
+            (Mode::Hypershift, "own/key", "ns/own"),
+        ] {
+            let settings = mode.cluster_settings(&cluster(json!({annotations::KUBECONFIG_SECRET: named})));
+            let places = mode.kubeconfig_secrets(&Key::new("ns", "a"), &hcp, &settings.guest.unwrap());
+            assert_eq!(
+                Vec::from_iter(places.iter().map(|place| place.secret.to_string())).join(" "),
+                expected
+            );
         }
     }
 }

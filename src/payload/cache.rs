@@ -6,60 +6,81 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use oci_client::secrets::RegistryAuth;
 use tokio::sync::{OnceCell, Semaphore};
 
+use super::registry::ResolvedImage;
 use super::{Files, Image, Payload, Registries, load};
 
-const PULL_DEADLINE: Duration = Duration::from_secs(600);
-/// Or every cluster on a broken image would download it in turn, and starve the good ones.
-const FAILURE_MEMORY: Duration = Duration::from_secs(60);
+const PULL_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long a failed pull is cached, so that the clusters on a broken image do not each download it.
+const FAILURE_TTL: Duration = Duration::from_secs(60);
 
-/// Keeps whatever someone still holds, and the last few besides.
-struct Shelf<V> {
-    held: RefCell<HashMap<String, Weak<OnceCell<V>>>>,
+/// Keeps an entry for as long as someone holds its slot, and the most recently used ones too.
+struct WeakCache<V> {
+    slots: RefCell<HashMap<String, Weak<OnceCell<V>>>>,
     recent: RefCell<VecDeque<Rc<OnceCell<V>>>>,
 }
 
-impl<V> Shelf<V> {
-    const SPARE: usize = 2;
+impl<V> WeakCache<V> {
+    const MAX_RECENT: usize = 2;
 
     fn new() -> Self {
-        Self { held: RefCell::default(), recent: RefCell::default() }
+        Self { slots: RefCell::default(), recent: RefCell::default() }
     }
 
     fn slot(&self, key: String) -> Rc<OnceCell<V>> {
-        let (mut held, mut recent) = (self.held.borrow_mut(), self.recent.borrow_mut());
-        let slot = held.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-        held.retain(|_, slot| slot.strong_count() > 0);
-        held.insert(key, Rc::downgrade(&slot));
+        let mut slots = self.slots.borrow_mut();
+        let slot = slots.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        slots.retain(|_, slot| slot.strong_count() > 0);
+        slots.insert(key, Rc::downgrade(&slot));
+
+        let mut recent = self.recent.borrow_mut();
         recent.retain(|other| !Rc::ptr_eq(other, &slot));
         recent.push_front(slot.clone());
-        recent.truncate(Self::SPARE);
+        recent.truncate(Self::MAX_RECENT);
         slot
     }
 }
 
-/// A content that does not load never will, so that is cached too.
-type Parsed = Result<Arc<Payload>, String>;
+/// An error and its causes as text, because `anyhow::Error` cannot be cloned.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+struct CachedError(String);
+
+impl CachedError {
+    fn of(error: &anyhow::Error) -> Self {
+        Self(format!("{error:#}"))
+    }
+}
+
+/// The same files always fail to load in the same way, so the error is cached too.
+type Parsed = Result<Arc<Payload>, CachedError>;
+
+struct FailedPull {
+    at: Instant,
+    error: CachedError,
+}
 
 pub struct Cache {
     registries: Registries,
-    files: Shelf<Arc<Files>>,
-    /// Templates depend on the image's name and the profile.
-    parsed: Shelf<Parsed>,
-    failures: RefCell<HashMap<String, (Instant, String)>>,
-    queues: RefCell<HashMap<String, Rc<Queues>>>,
+    /// By digest.
+    files: WeakCache<Arc<Files>>,
+    /// By image name and profile, on which templates depend.
+    parsed: WeakCache<Parsed>,
+    /// By image name.
+    failed_pulls: RefCell<HashMap<String, FailedPull>>,
+    /// By registry, so that one that hangs holds up no other.
+    limits: RefCell<HashMap<String, Rc<ConcurrencyLimits>>>,
 }
 
-/// Each registry has its own, so that one that hangs holds up no other.
-struct Queues {
+struct ConcurrencyLimits {
     logins: Semaphore,
     pulls: Semaphore,
 }
 
-impl Default for Queues {
+impl Default for ConcurrencyLimits {
     fn default() -> Self {
         Self { logins: Semaphore::new(8), pulls: Semaphore::new(2) }
     }
@@ -68,6 +89,7 @@ impl Default for Queues {
 pub struct Fetched {
     pub digest: String,
     pub payload: Arc<Payload>,
+    /// Keeps the payload in the cache.
     _slot: Rc<OnceCell<Parsed>>,
 }
 
@@ -75,45 +97,80 @@ impl Cache {
     pub fn new(registries: Registries) -> Self {
         Self {
             registries,
-            files: Shelf::new(),
-            parsed: Shelf::new(),
-            failures: RefCell::default(),
-            queues: RefCell::default(),
+            files: WeakCache::new(),
+            parsed: WeakCache::new(),
+            failed_pulls: RefCell::default(),
+            limits: RefCell::default(),
         }
     }
 
-    /// Nothing is taken from the cache until the registry has shown the image to this very login.
+    /// `login` must be able to read the image's manifest, even if the payload is cached.
     pub async fn fetch(&self, image: &Image, login: RegistryAuth, profile: Option<&str>) -> Result<Fetched> {
         self.registries.check(image)?;
-        let queues = self.queues.borrow_mut().entry(image.registry().into()).or_default().clone();
-        let admitted = async {
-            let _turn = queues.logins.acquire().await;
-            self.registries.admit(image, login).await
-        };
-        let admitted = admitted.await?;
-        let (name, profile) = (admitted.image.whole(), profile.map(str::to_owned));
-        let pull = || async {
-            self.failures.borrow_mut().retain(|_, (at, _)| at.elapsed() < FAILURE_MEMORY);
-            if let Some((_, cause)) = self.failures.borrow().get(&name) {
-                anyhow::bail!("{cause}");
-            }
-            let _turn = queues.pulls.acquire().await;
-            let pulled = tokio::time::timeout(PULL_DEADLINE, admitted.pull())
-                .await
-                .context("the pull took more than ten minutes");
-            let remember = |error: &anyhow::Error| {
-                _ = self.failures.borrow_mut().insert(name.clone(), (Instant::now(), format!("{error:#}")))
-            };
-            pulled.flatten().inspect_err(remember).map(Arc::new)
-        };
-        let slot = self.parsed.slot(format!("{name} {profile:?}"));
-        let parse = || async {
-            let files = self.files.slot(admitted.digest.clone()).get_or_try_init(pull).await?.clone();
-            let name = name.clone();
-            let loaded = tokio::task::spawn_blocking(move || load(&files, &name, profile.as_deref())).await?;
-            anyhow::Ok(loaded.map(Arc::new).map_err(|error| format!("{error:#}")))
-        };
-        let payload = slot.get_or_try_init(parse).await?.clone().map_err(|error| anyhow!(error))?;
-        Ok(Fetched { digest: admitted.digest, payload, _slot: slot })
+        let resolved = self.resolve(image, login).await?;
+        let slot = self.parsed.slot(format!("{} {profile:?}", resolved.image.whole()));
+        let parsed = slot.get_or_try_init(|| self.parse(&resolved, profile)).await?;
+        let payload = parsed.clone()?;
+        Ok(Fetched { digest: resolved.digest, payload, _slot: slot })
+    }
+
+    async fn resolve(&self, image: &Image, login: RegistryAuth) -> Result<ResolvedImage> {
+        let limits = self.limits_for(image);
+        let _permit = limits.logins.acquire().await;
+        self.registries.resolve(image, login).await
+    }
+
+    /// The outer error is a failed pull, which a later call may retry.
+    async fn parse(&self, resolved: &ResolvedImage, profile: Option<&str>) -> Result<Parsed> {
+        let slot = self.files.slot(resolved.digest.clone());
+        let files = slot.get_or_try_init(|| self.pull(resolved)).await?.clone();
+        let name = resolved.image.whole();
+        let profile = profile.map(str::to_owned);
+        let loaded = tokio::task::spawn_blocking(move || load(&files, &name, profile.as_deref())).await?;
+        Ok(loaded.map(Arc::new).map_err(|error| CachedError::of(&error)))
+    }
+
+    async fn pull(&self, resolved: &ResolvedImage) -> Result<Arc<Files>> {
+        let name = resolved.image.whole();
+        if let Some(error) = self.recent_failure(&name) {
+            return Err(error.into());
+        }
+        let limits = self.limits_for(&resolved.image);
+        let _permit = limits.pulls.acquire().await;
+        let pulled = tokio::time::timeout(PULL_TIMEOUT, resolved.pull()).await;
+        let pulled = pulled.context("the pull took more than ten minutes").flatten();
+        if let Err(error) = &pulled {
+            let failure = FailedPull { at: Instant::now(), error: CachedError::of(error) };
+            self.failed_pulls.borrow_mut().insert(name, failure);
+        }
+        pulled.map(Arc::new)
+    }
+
+    fn recent_failure(&self, name: &str) -> Option<CachedError> {
+        let mut failed_pulls = self.failed_pulls.borrow_mut();
+        failed_pulls.retain(|_, failure| failure.at.elapsed() < FAILURE_TTL);
+        failed_pulls.get(name).map(|failure| failure.error.clone())
+    }
+
+    fn limits_for(&self, image: &Image) -> Rc<ConcurrencyLimits> {
+        self.limits.borrow_mut().entry(image.registry().into()).or_default().clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_stays_while_it_is_held_or_recent() {
+        let cache: WeakCache<u32> = WeakCache::new();
+        let held = cache.slot("held".into());
+        held.set(0).unwrap();
+        for (key, value) in [("old", 1), ("recent", 2), ("newest", 3)] {
+            cache.slot(key.into()).set(value).unwrap();
+        }
+        for (key, expected) in [("recent", Some(2)), ("newest", Some(3)), ("held", Some(0)), ("old", None)] {
+            assert_eq!(cache.slot(key.into()).get().copied(), expected, "{key}");
+        }
     }
 }

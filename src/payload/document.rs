@@ -9,7 +9,10 @@ use serde_json::{Value, json};
 
 use crate::k8s::Error;
 use crate::k8s::apply::{Manifest, ObjectId};
-use crate::text::printable;
+use crate::message::printable;
+
+pub(super) const CLUSTER_OPERATOR: (&str, &str) = ("config.openshift.io", "ClusterOperator");
+pub(super) const JOB: (&str, &str) = ("batch", "Job");
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -40,44 +43,14 @@ impl fmt::Display for Document {
 impl Document {
     pub(super) fn new(file: &str, position: usize, mut object: Value) -> Result<Self> {
         let id = ObjectId::of(&object);
-        for (field, value) in
-            [("apiVersion", &id.api_version), ("kind", &id.kind), ("metadata.name", &id.name)]
-        {
-            ensure!(!value.is_empty(), "it has no {field}");
-        }
-        let metadata = &object["metadata"];
-        ensure!(
-            metadata["namespace"].is_null() || metadata["namespace"].is_string(),
-            "its metadata.namespace is not a string"
-        );
-        ensure!(
-            ![&id.name, &id.namespace].iter().any(|name| *name == "." || *name == ".." || name.contains('/')),
-            "its name is not valid"
-        );
-        for field in ["labels", "annotations"] {
-            let is_strings = metadata[field]
-                .as_object()
-                .is_some_and(|map| map.values().all(|value| value.is_string() || value.is_null()));
-            ensure!(
-                is_strings || metadata[field].is_null(),
-                "its {field} are not all strings: quote numbers and booleans"
-            );
-        }
-        let annotation = |name: &str| metadata["annotations"][name].as_str();
-        let action = match annotation("release.openshift.io/delete") {
-            Some("true") => Action::Delete,
-            Some(_) => bail!("its release.openshift.io/delete annotation may only be \"true\""),
-            // Its operator owns it. We only create it, so that it can be waited for.
-            None if id.group_kind() == CLUSTER_OPERATOR => Action::CreateOnly,
-            None if annotation("release.openshift.io/create-only") == Some("true") => Action::CreateOnly,
-            None => Action::Apply,
-        };
+        validate(&id, &object["metadata"])?;
+        let action = action_of(&id, &object["metadata"]["annotations"])?;
         let status = remove(&mut object, "status");
         if id.group_kind() == CLUSTER_OPERATOR && object["spec"].is_null() {
             // Its CRD requires one, and real manifests leave it out.
             object["spec"] = json!({});
         }
-        leave_to_others(&mut object, &id);
+        remove_foreign_fields(&mut object, &id);
         if id.group_kind() == ("", "Secret") {
             encode_string_data(&mut object)?;
         }
@@ -93,27 +66,62 @@ impl Document {
         self.id.group_kind() == JOB && !self.manifest.object()["spec"]["ttlSecondsAfterFinished"].is_null()
     }
 
-    /// Whether `refusal` means that an earlier Job of this name has to make way: a Job's pods cannot change.
+    /// Whether `refusal` means that an earlier Job of this name must be deleted: its pods are immutable.
     pub fn needs_replacing(&self, refusal: &Error) -> bool {
         self.id.group_kind() == JOB && refusal.mentions("field is immutable")
     }
 
     /// The group and kind that it defines, if it is a CRD.
     pub(super) fn defines(&self) -> Option<(&str, &str)> {
-        let spec = self.id.is_definition().then_some(&self.manifest.object()["spec"])?;
+        if !self.id.is_definition() {
+            return None;
+        }
+        let spec = &self.manifest.object()["spec"];
         Some((spec["group"].as_str()?, spec["names"]["kind"].as_str()?))
     }
 }
 
-pub(super) const CLUSTER_OPERATOR: (&str, &str) = ("config.openshift.io", "ClusterOperator");
-pub(super) const JOB: (&str, &str) = ("batch", "Job");
+fn validate(id: &ObjectId, metadata: &Value) -> Result<()> {
+    ensure!(!id.api_version.is_empty(), "it has no apiVersion");
+    ensure!(!id.kind.is_empty(), "it has no kind");
+    ensure!(!id.name.is_empty(), "it has no metadata.name");
+    let namespace = &metadata["namespace"];
+    ensure!(namespace.is_null() || namespace.is_string(), "its metadata.namespace is not a string");
+    ensure!(is_path_segment(&id.name) && is_path_segment(&id.namespace), "its name is not valid");
+    for field in ["labels", "annotations"] {
+        ensure!(
+            metadata[field].is_null() || is_string_map(&metadata[field]),
+            "its {field} are not all strings: quote numbers and booleans"
+        );
+    }
+    Ok(())
+}
+
+fn is_path_segment(name: &str) -> bool {
+    name != "." && name != ".." && !name.contains('/')
+}
+
+fn is_string_map(value: &Value) -> bool {
+    value.as_object().is_some_and(|map| map.values().all(|value| value.is_string() || value.is_null()))
+}
+
+fn action_of(id: &ObjectId, annotations: &Value) -> Result<Action> {
+    match annotations["release.openshift.io/delete"].as_str() {
+        Some("true") => Ok(Action::Delete),
+        Some(_) => bail!("its release.openshift.io/delete annotation may only be \"true\""),
+        // Its operator owns it. We only create it, so that it can be waited for.
+        None if id.group_kind() == CLUSTER_OPERATOR => Ok(Action::CreateOnly),
+        None if annotations["release.openshift.io/create-only"] == "true" => Ok(Action::CreateOnly),
+        None => Ok(Action::Apply),
+    }
+}
 
 fn remove(object: &mut Value, field: &str) -> Value {
     object.as_object_mut().and_then(|fields| fields.remove(field)).unwrap_or_default()
 }
 
 /// Drops the fields that the server or another controller writes, so that no pass fights them.
-fn leave_to_others(object: &mut Value, id: &ObjectId) {
+fn remove_foreign_fields(object: &mut Value, id: &ObjectId) {
     for field in ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"] {
         remove(&mut object["metadata"], field);
     }
@@ -122,14 +130,21 @@ fn leave_to_others(object: &mut Value, id: &ObjectId) {
     {
         remove(object, "rules");
     }
-    if object
-        .pointer("/metadata/annotations/service.beta.openshift.io~1inject-cabundle")
-        .is_some_and(|value| value == "true")
-    {
-        let webhooks = (0..object.get("webhooks").and_then(Value::as_array).map_or(0, Vec::len))
-            .map(|n| format!("/webhooks/{n}/clientConfig"));
-        for pointer in webhooks.chain(["/spec/conversion/webhook/clientConfig".into(), "/spec".into()]) {
-            object.pointer_mut(&pointer).map(|holder| remove(holder, "caBundle"));
+    if object["metadata"]["annotations"]["service.beta.openshift.io/inject-cabundle"] == "true" {
+        remove_ca_bundles(object);
+    }
+}
+
+/// From a webhook configuration, a CRD's conversion webhook or an APIService.
+fn remove_ca_bundles(object: &mut Value) {
+    if let Some(Value::Array(webhooks)) = object.get_mut("webhooks") {
+        for client_config in webhooks.iter_mut().filter_map(|webhook| webhook.get_mut("clientConfig")) {
+            remove(client_config, "caBundle");
+        }
+    }
+    for pointer in ["/spec/conversion/webhook/clientConfig", "/spec"] {
+        if let Some(parent) = object.pointer_mut(pointer) {
+            remove(parent, "caBundle");
         }
     }
 }
@@ -144,4 +159,100 @@ fn encode_string_data(secret: &mut Value) -> Result<()> {
         secret["data"][key] = json!(BASE64_STANDARD.encode(value));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An object named `a`, with these fields too.
+    fn document(api_version: &str, kind: &str, mut object: Value) -> Result<Document> {
+        object["apiVersion"] = json!(api_version);
+        object["kind"] = json!(kind);
+        if object["metadata"]["name"].is_null() {
+            object["metadata"]["name"] = json!("a");
+        }
+        Document::new("f.yaml", 1, object)
+    }
+
+    #[test]
+    fn invalid_metadata_is_refused() {
+        for (metadata, expected) in [
+            (json!({"name": ""}), "it has no metadata.name"),
+            (json!({"name": ".."}), "its name is not valid"),
+            (json!({"namespace": "a/b"}), "its name is not valid"),
+            (json!({"namespace": 7}), "its metadata.namespace is not a string"),
+            (json!({"labels": {"a": true}}), "its labels are not all strings: quote numbers and booleans"),
+            (
+                json!({"annotations": {"release.openshift.io/delete": "false"}}),
+                "its release.openshift.io/delete annotation may only be \"true\"",
+            ),
+        ] {
+            let error = document("v1", "ConfigMap", json!({"metadata": metadata})).unwrap_err();
+            assert_eq!(error.to_string(), expected);
+        }
+    }
+
+    #[test]
+    fn the_action_follows_from_annotations_and_kind() {
+        for (kind, annotations, expected) in [
+            ("Proxy", json!({}), Action::Apply),
+            ("Proxy", json!({"release.openshift.io/create-only": "false"}), Action::Apply),
+            ("Proxy", json!({"release.openshift.io/create-only": "true"}), Action::CreateOnly),
+            ("ClusterOperator", json!({}), Action::CreateOnly),
+            ("ClusterOperator", json!({"release.openshift.io/delete": "true"}), Action::Delete),
+        ] {
+            let fields = json!({"metadata": {"annotations": annotations}});
+            let action = document("config.openshift.io/v1", kind, fields).unwrap().action;
+            assert_eq!(action, expected, "{kind} with {annotations}");
+        }
+    }
+
+    #[test]
+    fn fields_that_others_write_are_removed() {
+        let inject = json!({"annotations": {"service.beta.openshift.io/inject-cabundle": "true"}});
+        let client_config = json!({"clientConfig": {"caBundle": "x"}});
+        for (fields, pointer, is_kept) in [
+            (json!({"status": {"a": 1}}), "/status", false),
+            (json!({"metadata": {"uid": "u"}}), "/metadata/uid", false),
+            (json!({"rules": []}), "/rules", true),
+            (json!({"rules": [], "aggregationRule": {}}), "/rules", false),
+            (json!({"spec": {"caBundle": "x"}}), "/spec/caBundle", true),
+            (json!({"metadata": inject, "spec": {"caBundle": "x"}}), "/spec/caBundle", false),
+            (
+                json!({"metadata": inject, "webhooks": [client_config]}),
+                "/webhooks/0/clientConfig/caBundle",
+                false,
+            ),
+            (
+                json!({"metadata": inject, "spec": {"conversion": {"webhook": client_config}}}),
+                "/spec/conversion/webhook/clientConfig/caBundle",
+                false,
+            ),
+        ] {
+            assert!(fields.pointer(pointer).is_some(), "{pointer}");
+            let loaded = document("rbac.authorization.k8s.io/v1", "ClusterRole", fields).unwrap();
+            assert_eq!(loaded.manifest.object().pointer(pointer).is_some(), is_kept, "{pointer}");
+        }
+    }
+
+    #[test]
+    fn string_data_is_merged_into_data() {
+        let fields = json!({"data": {"a": "eA==", "b": "eA=="}, "stringData": {"b": "y"}});
+        let secret = document("v1", "Secret", fields).unwrap();
+        assert_eq!(secret.manifest.object()["data"], json!({"a": "eA==", "b": "eQ=="}));
+        assert_eq!(secret.manifest.object().get("stringData"), None);
+    }
+
+    #[test]
+    fn only_a_job_with_a_ttl_expires() {
+        for (kind, spec, expected) in [
+            ("Job", json!({"ttlSecondsAfterFinished": 0}), true),
+            ("Job", json!({}), false),
+            ("CronJob", json!({"ttlSecondsAfterFinished": 0}), false),
+        ] {
+            let loaded = document("batch/v1", kind, json!({"spec": spec})).unwrap();
+            assert_eq!(loaded.expires(), expected, "{kind} with {spec}");
+        }
+    }
 }

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::text::quote;
+use crate::k8s::yaml;
+use crate::message::quote;
 
 const MAX_BYTES: usize = 64 << 20;
 const MAX_FILES: usize = 10_000;
@@ -21,36 +22,44 @@ pub struct Files {
 
 impl Files {
     pub(super) fn add(&mut self, path: String, content: Option<impl Read>) -> Result<()> {
-        let mut bytes = Vec::new();
-        let room = MAX_BYTES.saturating_sub(self.bytes) as u64 + 1;
-        let read = content.map(|content| content.take(room).read_to_end(&mut bytes)).transpose();
-        let is_file = read.with_context(|| format!("cannot read {}", quote(&path)))?.is_some();
-        self.bytes += bytes.len() + path.len();
+        self.bytes += path.len();
+        let mut file = None;
+        if let Some(content) = content {
+            // One byte past the limit is enough to tell that it was exceeded.
+            let limit = MAX_BYTES.saturating_sub(self.bytes) as u64 + 1;
+            let mut bytes = Vec::new();
+            content
+                .take(limit)
+                .read_to_end(&mut bytes)
+                .with_context(|| format!("cannot read {}", quote(&path)))?;
+            self.bytes += bytes.len();
+            file = Some(bytes);
+        }
         ensure!(self.bytes <= MAX_BYTES, "the payload is larger than 64 MiB");
         ensure!(self.entries.len() < MAX_FILES, "the payload has more than 10,000 files");
-        self.entries.insert(path, is_file.then_some(bytes));
+        self.entries.insert(path, file);
         Ok(())
     }
 
     /// Hidden files are left out, and links are followed only within `root`.
     pub fn from_directory(root: &Path) -> Result<Self> {
+        let root = root.canonicalize().with_context(|| format!("cannot read {}", root.display()))?;
         let mut files = Self::default();
-        files.add_folder(
-            &root.canonicalize().with_context(|| format!("cannot read {}", root.display()))?,
-            "",
-        )?;
+        files.add_folder(&root, "")?;
         Ok(files)
     }
 
     fn add_folder(&mut self, root: &Path, prefix: &str) -> Result<()> {
-        for entry in std::fs::read_dir(root.join(prefix))
-            .with_context(|| format!("cannot read the folder {}", quote(prefix)))?
-        {
+        let entries = std::fs::read_dir(root.join(prefix))
+            .with_context(|| format!("cannot read the folder {}", quote(prefix)))?;
+        for entry in entries {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
+            if name.starts_with('.') {
+                continue;
+            }
             let path = format!("{prefix}{name}");
             match entry.path().canonicalize().ok().filter(|target| target.starts_with(root)) {
-                _ if name.starts_with('.') => {}
                 Some(target) if target.is_dir() && path.matches('/').count() < 2 => {
                     self.add_folder(root, &format!("{path}/"))?
                 }
@@ -67,11 +76,10 @@ impl Files {
 
     pub(super) fn text(&self, path: &str) -> Result<String> {
         let entry = self.entries.get(path).context("it is missing")?;
-        crate::text::decode(
-            entry.as_deref().context(
-                "it is no regular file, and links out of the payload or in an image are not followed",
-            )?,
-        )
+        let bytes = entry
+            .as_deref()
+            .context("it is no regular file, and links out of the payload or in an image are not followed")?;
+        Ok(yaml::decode(bytes)?)
     }
 
     pub(super) fn has_folder(&self, folder: &str) -> bool {

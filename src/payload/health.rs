@@ -1,13 +1,13 @@
-//! One look at an object after it has been applied. No I/O.
+//! Whether an object that has been applied is healthy. No I/O.
 
 use chrono::{DateTime, TimeDelta, Utc};
-use plimsoll_api::conditions::reasons;
 use serde_json::Value;
 
 use super::document::{CLUSTER_OPERATOR, JOB};
 use super::{Document, Obstacle, Phase};
+use crate::message::Reason;
 
-const DEGRADED_PATIENCE: TimeDelta = TimeDelta::minutes(40);
+const DEGRADED_TIMEOUT: TimeDelta = TimeDelta::minutes(40);
 
 fn condition<'a>(live: &'a Value, type_: &str) -> &'a Value {
     live["status"]["conditions"]
@@ -18,7 +18,7 @@ fn condition<'a>(live: &'a Value, type_: &str) -> &'a Value {
         .unwrap_or(&Value::Null)
 }
 
-pub fn is(live: &Value, type_: &str, status: &str) -> bool {
+fn has_condition(live: &Value, type_: &str, status: &str) -> bool {
     condition(live, type_)["status"] == status
 }
 
@@ -27,43 +27,46 @@ fn pods(job: &Value, state: &str) -> u64 {
 }
 
 fn has_succeeded(job: &Value) -> bool {
-    is(job, "Complete", "True")
-        || pods(job, "active") == 0
-            && pods(job, "succeeded") >= job["spec"]["completions"].as_u64().unwrap_or(1)
+    let completions = job["spec"]["completions"].as_u64().unwrap_or(1);
+    let enough_pods_succeeded = pods(job, "active") == 0 && pods(job, "succeeded") >= completions;
+    has_condition(job, "Complete", "True") || enough_pods_succeeded
 }
 
 fn has_failed(job: &Value) -> bool {
-    is(job, "Failed", "True") || pods(job, "active") + pods(job, "succeeded") == 0 && pods(job, "failed") > 0
+    let every_pod_failed = pods(job, "active") == 0 && pods(job, "succeeded") == 0 && pods(job, "failed") > 0;
+    has_condition(job, "Failed", "True") || every_pod_failed
 }
 
 pub fn has_ended(job: &Value) -> bool {
     has_succeeded(job) || has_failed(job)
 }
 
-/// Nothing in an obstacle is the guest's own text.
+/// No obstacle quotes the guest.
 pub fn check(document: &Document, live: &Value, phase: Phase, now: DateTime<Utc>) -> Result<(), Obstacle> {
     let fail = |reason, cause: &str| Err(Obstacle::unhealthy(reason, document, cause));
     let is_terminating = !live["metadata"]["deletionTimestamp"].is_null();
 
     match document.id.group_kind() {
         CLUSTER_OPERATOR => check_operator(document, live, phase, now),
-        _ if document.id.is_definition() && !is(live, "Established", "True") => {
-            fail(reasons::UPDATE_PAYLOAD_RESOURCE_INVALID, "it is not established")
+        _ if document.id.is_definition() && !has_condition(live, "Established", "True") => {
+            fail(Reason::UpdatePayloadResourceInvalid, "it is not established")
         }
         _ if phase == Phase::Install => Ok(()),
         ("apps", "Deployment" | "DaemonSet") if is_terminating => {
-            fail(reasons::WORKLOAD_NOT_AVAILABLE, "it is being deleted")
+            fail(Reason::WorkloadNotAvailable, "it is being deleted")
         }
-        ("apps", "Deployment") if is(live, "ReplicaFailure", "True") => {
-            fail(reasons::WORKLOAD_NOT_PROGRESSING, "it cannot create its pods")
+        ("apps", "Deployment") if has_condition(live, "ReplicaFailure", "True") => {
+            fail(Reason::WorkloadNotProgressing, "it cannot create its pods")
         }
-        ("apps", "Deployment") if is(live, "Available", "False") && is(live, "Progressing", "False") => {
-            fail(reasons::WORKLOAD_NOT_AVAILABLE, "it is neither available nor progressing")
+        ("apps", "Deployment")
+            if has_condition(live, "Available", "False") && has_condition(live, "Progressing", "False") =>
+        {
+            fail(Reason::WorkloadNotAvailable, "it is neither available nor progressing")
         }
         ("apps", "Deployment") if condition(live, "Progressing")["reason"] == "ProgressDeadlineExceeded" => {
-            fail(reasons::WORKLOAD_NOT_PROGRESSING, "it has exceeded its progress deadline")
+            fail(Reason::WorkloadNotProgressing, "it has exceeded its progress deadline")
         }
-        JOB if has_failed(live) => fail(reasons::WORKLOAD_NOT_AVAILABLE, "it has failed"),
+        JOB if has_failed(live) => fail(Reason::WorkloadNotAvailable, "it has failed"),
         JOB if phase == Phase::Update && !has_succeeded(live) => {
             Err(Obstacle::wait(document, "it has not finished"))
         }
@@ -80,38 +83,41 @@ fn check_operator(
     let Some(expected) = document.status["versions"].as_array().filter(|versions| !versions.is_empty())
     else {
         return Err(Obstacle::failure(
-            reasons::UPDATE_PAYLOAD_RESOURCE_INVALID,
+            Reason::UpdatePayloadResourceInvalid,
             document,
             "its manifest has no status.versions",
         ));
     };
-    let reported = live["status"]["versions"].as_array().map_or(&[][..], Vec::as_slice);
-    let degraded_since = condition(live, "Degraded")["lastTransitionTime"]
-        .as_str()
-        .and_then(|time| time.parse::<DateTime<Utc>>().ok());
-    match (is(live, "Available", "True"), is(live, "Degraded", "False")) {
-        (false, _) => {
-            Err(Obstacle::unhealthy(reasons::CLUSTER_OPERATOR_NOT_AVAILABLE, document, "it is not available"))
-        }
-        (true, is_sound) if phase == Phase::Install => {
-            if !is_sound {
-                tracing::warn!("{document} is degraded, which does not hold up an install");
-            }
-            Ok(())
-        }
-        (true, false) if degraded_since.is_some_and(|since| now - since > DEGRADED_PATIENCE) => {
-            Err(Obstacle::unhealthy(
-                reasons::CLUSTER_OPERATOR_DEGRADED,
-                document,
-                "it has been degraded for over 40 minutes",
-            ))
-        }
-        (true, false) => Err(Obstacle::wait(document, "it is degraded")),
-        _ if !expected.iter().all(|version| reported.contains(version)) => {
-            Err(Obstacle::wait(document, "it does not report the release's versions yet"))
-        }
-        _ => Ok(()),
+    if !has_condition(live, "Available", "True") {
+        return Err(Obstacle::unhealthy(
+            Reason::ClusterOperatorNotAvailable,
+            document,
+            "it is not available",
+        ));
     }
+    let is_degraded = !has_condition(live, "Degraded", "False");
+    if phase == Phase::Install {
+        if is_degraded {
+            tracing::warn!("{document} is degraded, which does not hold up an install");
+        }
+        return Ok(());
+    }
+    if is_degraded {
+        if degraded_since(live).is_some_and(|since| now - since > DEGRADED_TIMEOUT) {
+            let cause = "it has been degraded for over 40 minutes";
+            return Err(Obstacle::unhealthy(Reason::ClusterOperatorDegraded, document, cause));
+        }
+        return Err(Obstacle::wait(document, "it is degraded"));
+    }
+    let reported = live["status"]["versions"].as_array().map_or(&[][..], Vec::as_slice);
+    if !expected.iter().all(|version| reported.contains(version)) {
+        return Err(Obstacle::wait(document, "it does not report the release's versions yet"));
+    }
+    Ok(())
+}
+
+fn degraded_since(operator: &Value) -> Option<DateTime<Utc>> {
+    condition(operator, "Degraded")["lastTransitionTime"].as_str()?.parse().ok()
 }
 
 #[cfg(test)]
@@ -120,14 +126,14 @@ mod tests {
 
     use super::*;
 
-    fn look(api_version: &str, kind: &str, status: Value) -> [&'static str; 3] {
+    fn verdict_by_phase(api_version: &str, kind: &str, status: Value) -> [&'static str; 3] {
         let manifest = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}, "status": {"versions": [{"version": "2"}]}});
-        let (document, now) =
-            (Document::new("f", 1, manifest).unwrap(), "2026-01-01T01:00:00Z".parse().unwrap());
+        let document = Document::new("f", 1, manifest).unwrap();
+        let now: DateTime<Utc> = "2026-01-01T01:00:00Z".parse().unwrap();
         [Phase::Install, Phase::Update, Phase::Reconcile].map(|phase| {
             match check(&document, &json!({"status": status}), phase, now) {
                 Ok(()) => "ok",
-                Err(obstacle) => obstacle.reason.unwrap_or("wait"),
+                Err(obstacle) => obstacle.reason.map_or("wait", Reason::as_str),
             }
         })
     }
@@ -147,7 +153,7 @@ mod tests {
             ),
         ] {
             assert_eq!(
-                look("apps/v1", "Deployment", json!({"conditions": conditions})),
+                verdict_by_phase("apps/v1", "Deployment", json!({"conditions": conditions})),
                 ["ok", verdict, verdict]
             );
         }
@@ -157,32 +163,35 @@ mod tests {
     fn a_workload_that_is_being_deleted_fails() {
         for kind in ["Deployment", "DaemonSet"] {
             let manifest = json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "a"}});
-            let (document, live) =
-                (Document::new("f", 1, manifest).unwrap(), json!({"metadata": {"deletionTimestamp": "now"}}));
+            let document = Document::new("f", 1, manifest).unwrap();
+            let live = json!({"metadata": {"deletionTimestamp": "now"}});
             let obstacle = check(&document, &live, Phase::Reconcile, DateTime::UNIX_EPOCH).unwrap_err();
-            assert_eq!(obstacle.reason, Some("WorkloadNotAvailable"));
+            assert_eq!(obstacle.reason, Some(Reason::WorkloadNotAvailable));
         }
     }
 
     #[test]
     fn only_an_update_waits_for_a_job() {
-        assert_eq!(look("batch/v1", "Job", json!({"active": 1, "failed": 1})), ["ok", "wait", "ok"]);
         assert_eq!(
-            look("batch/v1", "Job", json!({"failed": 1})),
+            verdict_by_phase("batch/v1", "Job", json!({"active": 1, "failed": 1})),
+            ["ok", "wait", "ok"]
+        );
+        assert_eq!(
+            verdict_by_phase("batch/v1", "Job", json!({"failed": 1})),
             ["ok", "WorkloadNotAvailable", "WorkloadNotAvailable"]
         );
-        assert_eq!(look("batch/v1", "Job", json!({"succeeded": 1})), ["ok"; 3]);
+        assert_eq!(verdict_by_phase("batch/v1", "Job", json!({"succeeded": 1})), ["ok"; 3]);
     }
 
     #[test]
-    fn an_operator_must_be_available_and_after_an_install_also_sound_and_current() {
+    fn an_operator_must_be_available_and_after_an_install_also_current_and_not_degraded() {
         let operator = |version: &str, degraded: &str, since: &str| {
             let degraded = json!({"type": "Degraded", "status": degraded, "lastTransitionTime": format!("2026-01-01T{since}:00Z")});
             let status = json!({"versions": [{"version": version}], "conditions": [{"type": "Available", "status": "True"}, degraded]});
-            look("config.openshift.io/v1", "ClusterOperator", status)
+            verdict_by_phase("config.openshift.io/v1", "ClusterOperator", status)
         };
         assert_eq!(
-            look("config.openshift.io/v1", "ClusterOperator", json!({})),
+            verdict_by_phase("config.openshift.io/v1", "ClusterOperator", json!({})),
             ["ClusterOperatorNotAvailable"; 3]
         );
         assert_eq!(operator("2", "False", "00:00"), ["ok"; 3]);

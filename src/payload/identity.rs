@@ -1,6 +1,6 @@
 //! When two names mean one object, judged without a cluster. No I/O.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -27,8 +27,8 @@ const CLUSTER_KINDS: [(&str, &str); 6] = [
     ("rbac.authorization.k8s.io", "ClusterRoleBinding"),
 ];
 
-/// Whatever the API version, and whether or not a namespace that goes without saying is said.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+/// An object's ID without its API version, and without a namespace that is `default` or does not apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Identity<'a> {
     group_kind: (&'a str, &'a str),
     namespace: &'a str,
@@ -39,7 +39,7 @@ impl<'a> Identity<'a> {
     pub fn of(id: &'a ObjectId) -> Self {
         let group_kind = id.group_kind();
         let is_cluster_scoped = CLUSTER_KINDS.contains(&group_kind)
-            || CLUSTER_GROUPS.contains(&group_kind.0) && id.kind != "CSIStorageCapacity";
+            || (CLUSTER_GROUPS.contains(&group_kind.0) && id.kind != "CSIStorageCapacity");
         let namespace = if is_cluster_scoped || id.namespace == "default" { "" } else { &id.namespace };
         Self { group_kind, namespace, name: &id.name }
     }
@@ -51,7 +51,7 @@ pub(super) fn reject_duplicates(documents: &[Arc<Document>]) -> Result<()> {
         .filter(|document| document.manifest.object()["spec"]["scope"] == "Cluster")
         .filter_map(|document| document.defines())
         .collect();
-    let mut seen = std::collections::BTreeMap::new();
+    let mut seen = BTreeMap::new();
     for document in documents {
         let mut identity = Identity::of(&document.id);
         if cluster_scoped.contains(&identity.group_kind) {

@@ -1,4 +1,4 @@
-//! The record of what has been applied, from which a later release's prunings follow.
+//! The record of what has been applied, which tells a later release what to prune.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,12 +10,14 @@ use serde_json::{Value, json};
 
 use super::identity::Identity;
 use super::{Action, Document, FIELD_MANAGER};
-use crate::k8s::apply::{Applier, Discovery, Manifest, ObjectId, Tenure};
+use crate::k8s::apply::{Applier, Discovery, Manifest, ObjectId, Ownership, uid_of};
 use crate::k8s::decode::Objects;
-use crate::k8s::{Client, Error, Key, Watcher, path};
+use crate::k8s::{Client, Decoder, Error, Key, Watcher, path};
 
 const FORMAT: &str = "1";
 const PREFIX: &str = "plimsoll-inventory-";
+/// No real API server stores a larger ConfigMap. It bounds the memory that a pass keeps for the record.
+const MAX_BYTES: usize = 1 << 20;
 /// Deleting one of these destroys data that no release could bring back.
 const NEVER_PRUNED: [(&str, &str); 4] = [
     ("apiextensions.k8s.io", "CustomResourceDefinition"),
@@ -29,11 +31,11 @@ pub struct Inventory(Key);
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Record {
-    /// By the last pass that got to its end.
+    /// What the last complete pass applied.
     pub applied: BTreeSet<ObjectId>,
-    /// What passes since then have set out to add.
+    /// What later passes were about to add.
     pub pending: BTreeSet<ObjectId>,
-    /// Some payload has got to its end here, so the next is an update.
+    /// Whether any pass has completed, which makes the next release an update.
     pub has_completed: bool,
 }
 
@@ -44,14 +46,15 @@ impl Record {
 
     fn stored_in(map: &ConfigMap) -> Result<Self, Error> {
         let entry = |key: &str| map.data.as_ref()?.get(key).map(String::as_str);
-        let objects = |key: &str| {
-            let list = entry(key).filter(|_| entry("format") == Some(FORMAT));
-            let objects = list.and_then(|list| serde_json::from_str(list).ok());
-            objects.ok_or(Error::Malformed("an inventory that this release can read"))
-        };
+        let unreadable = || Error::Malformed("an inventory that this release can read");
+        let applied = entry("objects").ok_or_else(unreadable)?;
+        let pending = entry("pending").ok_or_else(unreadable)?;
+        if entry("format") != Some(FORMAT) || applied.len() + pending.len() > MAX_BYTES {
+            return Err(unreadable());
+        }
         Ok(Self {
-            applied: objects("objects")?,
-            pending: objects("pending")?,
+            applied: serde_json::from_str(applied).map_err(|_| unreadable())?,
+            pending: serde_json::from_str(pending).map_err(|_| unreadable())?,
             has_completed: entry("completed") == Some("true"),
         })
     }
@@ -61,7 +64,7 @@ impl Record {
 pub struct Leftover<'a> {
     pub id: &'a ObjectId,
     pub path: String,
-    pub live: Value,
+    pub uid: String,
 }
 
 impl Inventory {
@@ -82,8 +85,10 @@ impl Inventory {
     }
 
     pub async fn read(&self, client: &Client) -> Result<Record, Error> {
-        let stored = client.find(&path::object::<ConfigMap>(&self.0)).await?;
-        stored.as_ref().map_or_else(|| Ok(Record::default()), Record::stored_in)
+        match client.find::<ConfigMap>(&path::object::<ConfigMap>(&self.0)).await? {
+            Some(map) => Record::stored_in(&map),
+            None => Ok(Record::default()),
+        }
     }
 
     pub async fn write(&self, client: &Client, record: &Record) -> Result<(), Error> {
@@ -95,23 +100,22 @@ impl Inventory {
                 "objects": json!(record.applied).to_string(), "pending": json!(record.pending).to_string(),
             },
         }));
-        Applier { client, manager: "plimsoll-inventory" }
-            .apply(&path::object::<ConfigMap>(&self.0), &manifest, Tenure::Shared)
-            .await
-            .map(drop)
+        let applier = Applier { client, manager: "plimsoll-inventory" };
+        applier.apply(&path::object::<ConfigMap>(&self.0), &manifest, Ownership::Shared).await?;
+        Ok(())
     }
 
-    /// What the cluster's other inventories list.
-    async fn recorded_elsewhere(&self, client: &Client) -> Result<BTreeSet<ObjectId>, Error> {
+    /// Those of the `dropped` objects that the cluster's other inventories list.
+    async fn recorded_elsewhere<'a>(
+        &self,
+        client: &Client,
+        dropped: &'a BTreeSet<ObjectId>,
+    ) -> Result<BTreeSet<Identity<'a>>, Error> {
         let maps = path::collection::<ConfigMap>(&self.0.namespace);
         let ours = path::with(&maps, "labelSelector", &format!("{MANAGED_BY}={PLIMSOLL}"));
-        let mut objects = BTreeSet::new();
-        for map in Watcher::list_once(client, ours, Objects::<ConfigMap>::default()).await? {
-            if map.name_any().starts_with(PREFIX) && map.name_any() != self.0.name {
-                objects.extend(Record::stored_in(&map)?.all());
-            }
-        }
-        Ok(objects)
+        let mut found = BTreeSet::new();
+        Watcher::list_once(client, ours, OtherInventories::new(&self.0.name, dropped, &mut found)).await?;
+        Ok(found)
     }
 
     /// Those of the `dropped` objects that are to be deleted.
@@ -127,29 +131,74 @@ impl Inventory {
         if dropped.is_empty() {
             return Ok(Vec::new());
         }
-        let elsewhere = self.recorded_elsewhere(client).await?;
-        let elsewhere: BTreeSet<Identity> = elsewhere.iter().map(Identity::of).collect();
+        let elsewhere = self.recorded_elsewhere(client, dropped).await?;
         let mut leftovers = Vec::new();
         for id in dropped {
-            if !NEVER_PRUNED.contains(&id.group_kind())
-                && !elsewhere.contains(&Identity::of(id))
-                && let Some(location) = discovery.locate(client, id).await?
-                && let Some(live) = client.find(&location.path).await?
-                && may_prune(&live, kept)
-            {
-                leftovers.push(Leftover { id, path: location.path, live });
+            if NEVER_PRUNED.contains(&id.group_kind()) || elsewhere.contains(&Identity::of(id)) {
+                continue;
+            }
+            let Some(location) = discovery.locate(client, id).await? else { continue };
+            let Some(live) = client.find::<Value>(&location.path).await? else { continue };
+            if let Some(uid) = uid_to_prune(&live, kept)? {
+                leftovers.push(Leftover { id, path: location.path, uid });
             }
         }
         Ok(leftovers)
     }
 }
 
-fn may_prune(live: &Value, kept: &BTreeSet<String>) -> bool {
+/// `None` if the object must stay.
+fn uid_to_prune(live: &Value, kept: &BTreeSet<String>) -> Result<Option<String>, Error> {
     let metadata = &live["metadata"];
     let mut managers = metadata["managedFields"].as_array().into_iter().flatten();
-    managers.any(|entry| entry["manager"] == FIELD_MANAGER)
-        && metadata["annotations"][PRUNE] != "false"
-        && metadata["uid"].as_str().is_some_and(|uid| !kept.contains(uid))
+    let is_ours = managers.any(|entry| entry["manager"] == FIELD_MANAGER);
+    if !is_ours || metadata["annotations"][PRUNE] == "false" {
+        return Ok(None);
+    }
+    Ok(uid_of(live)?.filter(|uid| !kept.contains(uid)))
+}
+
+/// Searches each inventory of a list as it streams in, so that memory does not grow with their number.
+struct OtherInventories<'a, 'list> {
+    own_name: &'list str,
+    /// Sorted.
+    dropped: Vec<Identity<'a>>,
+    found: &'list mut BTreeSet<Identity<'a>>,
+}
+
+impl<'a, 'list> OtherInventories<'a, 'list> {
+    fn new(
+        own_name: &'list str,
+        dropped: &'a BTreeSet<ObjectId>,
+        found: &'list mut BTreeSet<Identity<'a>>,
+    ) -> Self {
+        let mut dropped: Vec<Identity<'a>> = dropped.iter().map(Identity::of).collect();
+        dropped.sort();
+        Self { own_name, dropped, found }
+    }
+}
+
+impl Decoder for OtherInventories<'_, '_> {
+    type Item = ();
+
+    fn list_item(&mut self, json: &[u8]) -> Result<(), Error> {
+        let map = Objects::<ConfigMap>::default().list_item(json)?;
+        let name = map.name_any();
+        if !name.starts_with(PREFIX) || name == self.own_name {
+            return Ok(());
+        }
+        let record = Record::stored_in(&map)?;
+        for id in record.applied.iter().chain(&record.pending) {
+            if let Ok(index) = self.dropped.as_slice().binary_search(&Identity::of(id)) {
+                self.found.insert(self.dropped[index]);
+            }
+        }
+        Ok(())
+    }
+
+    fn heap_size(_: &()) -> usize {
+        0
+    }
 }
 
 #[cfg(test)]
@@ -171,5 +220,62 @@ mod tests {
         let names = [applied, pending].map(|objects| Vec::from_iter(objects.iter().map(ToString::to_string)));
         assert_eq!(names, [["ConfigMap ns/a"], ["Namespace b"]]);
         assert!(has_completed && read("2").is_err());
+    }
+
+    fn id(api_version: &str, name: &str) -> ObjectId {
+        ObjectId::of(&json!({"apiVersion": api_version, "kind": "X", "metadata": {"name": name}}))
+    }
+
+    fn inventory(name: &str, applied: &[ObjectId], pending: &[ObjectId]) -> String {
+        let applied = json!(applied).to_string();
+        let pending = json!(pending).to_string();
+        let data = json!({"format": FORMAT, "objects": applied, "pending": pending});
+        json!({"metadata": {"name": name}, "data": data}).to_string()
+    }
+
+    #[test]
+    fn an_inventory_larger_than_a_config_map_is_refused() {
+        for (name_length, is_readable) in [(MAX_BYTES - 100, true), (MAX_BYTES, false)] {
+            let stored = inventory("a", &[id("v1", &"n".repeat(name_length))], &[]);
+            let map: ConfigMap = serde_json::from_str(&stored).unwrap();
+            assert_eq!(Record::stored_in(&map).is_ok(), is_readable, "{name_length}");
+        }
+    }
+
+    #[test]
+    fn only_dropped_objects_are_kept_from_other_inventories() {
+        let dropped = BTreeSet::from(["a", "b", "c", "d"].map(|name| id("x.io/v1", name)));
+        let mut found = BTreeSet::new();
+        let mut decoder = OtherInventories::new("plimsoll-inventory-own", &dropped, &mut found);
+        for stored in [
+            inventory(
+                "plimsoll-inventory-other",
+                &[id("x.io/v2", "a"), id("x.io/v1", "z")],
+                &[id("x.io/v1", "b")],
+            ),
+            inventory("plimsoll-inventory-own", &[id("x.io/v1", "c")], &[]),
+            inventory("no-inventory", &[id("x.io/v1", "d")], &[]),
+        ] {
+            decoder.list_item(stored.as_bytes()).unwrap();
+        }
+        assert!(decoder.list_item(br#"{"metadata": {"name": "plimsoll-inventory-unreadable"}}"#).is_err());
+        let expected: BTreeSet<Identity> = dropped.iter().take(2).map(Identity::of).collect();
+        assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn only_our_own_unprotected_objects_are_pruned() {
+        let kept = BTreeSet::from(["kept".to_owned()]);
+        for (manager, prune, uid, expected) in [
+            (FIELD_MANAGER, "true", "u", Some("u")),
+            (FIELD_MANAGER, "false", "u", None),
+            (FIELD_MANAGER, "true", "kept", None),
+            ("kubectl", "true", "u", None),
+        ] {
+            let metadata =
+                json!({"uid": uid, "annotations": {PRUNE: prune}, "managedFields": [{"manager": manager}]});
+            let found = uid_to_prune(&json!({"metadata": metadata}), &kept).unwrap();
+            assert_eq!(found.as_deref(), expected, "{metadata}");
+        }
     }
 }

@@ -1,54 +1,61 @@
-//! Lays an image's layers over each other, as streams, keeping only what could be payload.
+//! Merges an image's layers as they stream in, and keeps only the files that could be payload.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::files::{Files, is_manifest};
-use crate::text::quote;
+use crate::message::quote;
 
 const MAX_UNPACKED_BYTES: u64 = 4 << 30;
 /// `tar` reads long names and other headers into memory, so they get a limit of their own.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
-/// A reader with an allowance that can be topped up while `tar` holds it.
-struct Metered<'a, R>(R, &'a std::cell::Cell<u64>);
+/// A reader whose limit can be reset while `tar` holds it.
+struct LimitedReader<'a, R> {
+    inner: R,
+    remaining: &'a Cell<u64>,
+}
 
-impl<R: Read> Read for Metered<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        self.1.set(
-            self.1.get().checked_sub(count as u64).ok_or(std::io::Error::other("a header exceeds 1 MiB"))?,
-        );
+impl<R: Read> Read for LimitedReader<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        let Some(remaining) = self.remaining.get().checked_sub(count as u64) else {
+            return Err(io::Error::other("a header exceeds 1 MiB"));
+        };
+        self.remaining.set(remaining);
         Ok(count)
     }
 }
 
 impl Files {
-    /// Reads `layer` to its very end, so that a reader that checks a digest gets to.
-    pub(super) fn lay_over(&mut self, layer: impl Read) -> Result<()> {
+    /// Reads `layer` to its very end, because its digest is only checked there.
+    pub(super) fn add_layer(&mut self, layer: impl Read) -> Result<()> {
         let mut layer = BufReader::new(layer);
         match layer.fill_buf()? {
             [0x1f, ..] => self.unpack(flate2::bufread::MultiGzDecoder::new(&mut layer))?,
             [0x28, 0xb5, 0x2f, 0xfd, ..] => bail!("it is compressed with zstd, and only gzip is supported"),
             _ => self.unpack(&mut layer)?,
         }
-        std::io::copy(&mut layer, &mut std::io::sink())?;
+        io::copy(&mut layer, &mut io::sink())?;
         Ok(())
     }
 
     fn unpack(&mut self, tar: impl Read) -> Result<()> {
-        let (allowance, mut unpacked) = (std::cell::Cell::new(MAX_HEADER_BYTES), 0u64);
+        let remaining = Cell::new(MAX_HEADER_BYTES);
+        let mut archive = tar::Archive::new(LimitedReader { inner: tar, remaining: &remaining });
+        let mut unpacked_bytes = 0u64;
         // Whiteouts hide only what lower layers hold.
         let mut lower: BTreeSet<String> = self.entries.keys().cloned().collect();
-        for entry in tar::Archive::new(Metered(tar, &allowance)).entries()? {
+        for entry in archive.entries()? {
             let entry = entry?;
-            unpacked = unpacked.saturating_add(entry.size()).saturating_add(512);
-            ensure!(unpacked <= MAX_UNPACKED_BYTES, "it unpacks to more than 4 GiB");
-            allowance.set(entry.size() + MAX_HEADER_BYTES);
+            unpacked_bytes = unpacked_bytes.saturating_add(entry.size()).saturating_add(512);
+            ensure!(unpacked_bytes <= MAX_UNPACKED_BYTES, "it unpacks to more than 4 GiB");
+            remaining.set(entry.size() + MAX_HEADER_BYTES);
 
-            let path = clean(&String::from_utf8_lossy(&entry.path_bytes()))?;
+            let path = normalize(&String::from_utf8_lossy(&entry.path_bytes()))?;
             let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
             let kind = entry.header().entry_type();
             let hidden = match name.strip_prefix(".wh.") {
@@ -57,28 +64,29 @@ impl Files {
                 None if kind.is_dir() => continue,
                 None => format!("{path}/"),
             };
-            let below = lower.range(hidden.clone()..).take_while(|old| old.starts_with(&hidden)).cloned();
-            for old in below.chain([hidden.trim_end_matches('/').to_owned()]).collect::<Vec<_>>() {
-                if lower.remove(&old) {
-                    self.entries.remove(&old);
-                }
-            }
-            if name.starts_with('.') {
-                continue;
-            }
-            // Of a base image's own, only those that a payload at the root could hold.
-            let is_candidate =
-                is_manifest(&path) && (!is_in_system_folder(&path) || path.matches('/').count() < 2);
-            if is_in_payload_folder(&path) || is_candidate && !path.starts_with('.') {
+            self.remove_lower(&mut lower, &hidden);
+            if !name.starts_with('.') && could_be_payload(&path) {
                 self.add(path, kind.is_file().then_some(entry))?;
             }
         }
         Ok(())
     }
 
+    /// Removes the `lower` layers' files in `folder`, and their file of the same name as `folder`.
+    fn remove_lower(&mut self, lower: &mut BTreeSet<String>, folder: &str) {
+        let mut paths: Vec<String> =
+            lower.range(folder.to_owned()..).take_while(|path| path.starts_with(folder)).cloned().collect();
+        paths.push(folder.trim_end_matches('/').to_owned());
+        for path in paths {
+            if lower.remove(&path) {
+                self.entries.remove(&path);
+            }
+        }
+    }
+
     /// Leaves only the payload. A plain one is the image's `manifests/`, or failing that its root.
     ///
-    /// A manifest that could be meant and would be left out is an error, because its objects would be pruned.
+    /// A manifest beside `manifests/` is an error, because leaving it out would prune its objects.
     pub(super) fn without_base_image(mut self) -> Result<Self> {
         if self.has_folder("release-manifests") {
             self.entries.retain(|path, _| is_in_payload_folder(path));
@@ -87,13 +95,23 @@ impl Files {
             if let Some(stray) = self.entries.keys().find(is_stray) {
                 bail!("{} is beside manifests/, which must hold the whole payload", quote(stray));
             }
-            let entries = std::mem::take(&mut self.entries).into_iter();
-            self.entries = entries
-                .filter_map(|(path, content)| Some((path.strip_prefix("manifests/")?.to_owned(), content)))
-                .collect();
+            for (path, content) in std::mem::take(&mut self.entries) {
+                if let Some(relative) = path.strip_prefix("manifests/") {
+                    self.entries.insert(relative.to_owned(), content);
+                }
+            }
         }
         Ok(self)
     }
+}
+
+fn could_be_payload(path: &str) -> bool {
+    if is_in_payload_folder(path) {
+        return true;
+    }
+    // A payload at the root has one level of folders, so anything deeper here is the base image's.
+    let is_from_base_image = is_in_system_folder(path) && path.matches('/').count() >= 2;
+    is_manifest(path) && !is_from_base_image && !path.starts_with('.')
 }
 
 fn is_in_payload_folder(path: &str) -> bool {
@@ -107,11 +125,10 @@ fn is_in_system_folder(path: &str) -> bool {
         .any(|folder| path.starts_with(folder))
 }
 
-fn clean(path: &str) -> Result<String> {
+fn normalize(path: &str) -> Result<String> {
     let parts: Vec<&str> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
-    (!parts.contains(&".."))
-        .then(|| parts.join("/"))
-        .with_context(|| format!("its path {} leads out of the image", quote(path)))
+    ensure!(!parts.contains(&".."), "its path {} leads out of the image", quote(path));
+    Ok(parts.join("/"))
 }
 
 #[cfg(test)]
@@ -130,17 +147,17 @@ mod tests {
             });
             header.set_size(0);
             header.set_cksum();
-            tar.append(&header, std::io::empty()).unwrap();
+            tar.append(&header, io::empty()).unwrap();
         }
         tar.into_inner().unwrap()
     }
 
     fn overlay(layers: &[&[&str]]) -> Result<Files> {
         let mut files = Files::default();
-        layers
-            .iter()
-            .try_for_each(|paths| files.lay_over(&layer(paths)[..]))
-            .and_then(|()| files.without_base_image())
+        for paths in layers {
+            files.add_layer(&layer(paths)[..])?;
+        }
+        files.without_base_image()
     }
 
     #[test]
@@ -191,7 +208,7 @@ mod tests {
 
     #[test]
     fn an_oversized_payload_is_refused() {
-        let error = Files::default().add("big".into(), Some(std::io::repeat(b' '))).unwrap_err();
+        let error = Files::default().add("big".into(), Some(io::repeat(b' '))).unwrap_err();
         assert!(error.to_string().contains("64 MiB"));
     }
 }

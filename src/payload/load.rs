@@ -13,7 +13,7 @@ use super::identity::reject_duplicates;
 use super::{Document, template};
 use crate::k8s::yaml;
 use crate::kubelet::floor;
-use crate::text::{printable, quote};
+use crate::message::{printable, quote};
 
 const METADATA: &str = "release-manifests/release-metadata";
 const IMAGE_REFERENCES: &str = "release-manifests/image-references";
@@ -37,60 +37,87 @@ pub struct Payload {
 
 pub fn load(files: &Files, release_image: &str, profile: Option<&str>) -> Result<Payload> {
     let payload = if files.has_folder("release-manifests") {
-        current(files, release_image, profile)?
+        load_current_layout(files, release_image, profile)?
     } else {
-        original(files)?
+        load_original_layout(files)?
     };
     ensure!(!payload.documents.is_empty(), "it holds no manifests");
     ensure!(payload.documents.len() <= MAX_DOCUMENTS, "it holds more than 4,000 objects");
     Ok(payload)
 }
 
-fn in_file<T>(path: &str, read: impl FnOnce() -> Result<T>) -> Result<T> {
-    read().with_context(|| printable(path, 200))
+/// A path as the context of an error.
+fn shown(path: &str) -> String {
+    printable(path, 200)
 }
 
 /// Root files first, then each subdirectory by name. Within each, CRDs come first.
-fn original(files: &Files) -> Result<Payload> {
+fn load_original_layout(files: &Files) -> Result<Payload> {
     let mut budget = MAX_VALUES;
-    let mut groups: BTreeMap<&str, Vec<Arc<Document>>> = BTreeMap::new();
+    let mut folders: BTreeMap<&str, Vec<Arc<Document>>> = BTreeMap::new();
     for path in files.entries.keys() {
-        let (group, name) = path.split_once('/').unwrap_or(("", path));
-        groups.entry(group).or_default().extend(in_file(path, || {
-            ensure!(!name.contains('/'), "only the root and its direct subdirectories may hold files");
-            parse(path, &files.text(path)?, &mut budget)
-        })?);
+        let folder = path.split_once('/').map_or("", |(folder, _)| folder);
+        let documents = load_original_file(files, path, &mut budget).with_context(|| shown(path))?;
+        folders.entry(folder).or_default().extend(documents);
     }
-    groups.values_mut().for_each(|group| group.sort_by_key(|document| !document.id.is_definition()));
-    Ok(Payload { documents: groups.into_values().flatten().collect(), ..Payload::default() })
+    for documents in folders.values_mut() {
+        documents.sort_by_key(|document| !document.id.is_definition());
+    }
+    Ok(Payload { documents: folders.into_values().flatten().collect(), ..Payload::default() })
 }
 
-fn current(files: &Files, release_image: &str, profile: Option<&str>) -> Result<Payload> {
-    let single =
-        |path| yaml::documents(&files.text(path)?).map_err(anyhow::Error::msg)?.pop().context("it is empty");
-    let mut payload = in_file(METADATA, || metadata(&single(METADATA)?))?;
-    let images = in_file(IMAGE_REFERENCES, || image_references(&single(IMAGE_REFERENCES)?, &mut payload))?;
+fn load_original_file(files: &Files, path: &str, budget: &mut usize) -> Result<Vec<Arc<Document>>> {
+    ensure!(path.matches('/').count() <= 1, "only the root and its direct subdirectories may hold files");
+    parse(path, &files.text(path)?, budget)
+}
+
+fn load_current_layout(files: &Files, release_image: &str, profile: Option<&str>) -> Result<Payload> {
+    let metadata = last_document(files, METADATA).context(METADATA)?;
+    let mut payload = parse_metadata(&metadata).context(METADATA)?;
+
+    let image_stream = last_document(files, IMAGE_REFERENCES).context(IMAGE_REFERENCES)?;
+    let tags = image_tags(&image_stream, &payload).context(IMAGE_REFERENCES)?;
+    payload.kubernetes = kubernetes_version(tags).context(IMAGE_REFERENCES)?;
+    let images = images_by_tag(tags);
+
     let values =
         template::Values { release_image, profile: profile.unwrap_or(DEFAULT_PROFILE), images: &images };
     let mut budget = MAX_VALUES;
     for folder in ["manifests/", "release-manifests/"] {
-        for path in files.entries.keys().filter(|path| {
-            is_manifest(path) && path.strip_prefix(folder).is_some_and(|name| !name.contains('/'))
-        }) {
-            payload.documents.extend(in_file(path, || {
-                let text = files.text(path)?;
-                parse(
-                    path,
-                    &if folder == "manifests/" { template::render(&text, &values)? } else { text },
-                    &mut budget,
-                )
-            })?);
+        for path in files.entries.keys().filter(|path| is_manifest_in(folder, path)) {
+            let documents =
+                load_current_file(files, path, &values, &mut budget).with_context(|| shown(path))?;
+            payload.documents.extend(documents);
         }
     }
     Ok(payload)
 }
 
-fn metadata(document: &Value) -> Result<Payload> {
+/// Only the files in `manifests/` are templates.
+fn load_current_file(
+    files: &Files,
+    path: &str,
+    values: &template::Values,
+    budget: &mut usize,
+) -> Result<Vec<Arc<Document>>> {
+    let mut text = files.text(path)?;
+    if path.starts_with("manifests/") {
+        text = template::render(&text, values)?;
+    }
+    parse(path, &text, budget)
+}
+
+/// Subfolders do not count.
+fn is_manifest_in(folder: &str, path: &str) -> bool {
+    is_manifest(path) && path.strip_prefix(folder).is_some_and(|name| !name.contains('/'))
+}
+
+fn last_document(files: &Files, path: &str) -> Result<Value> {
+    let mut documents = yaml::documents(&files.text(path)?)?;
+    documents.pop().context("it is empty")
+}
+
+fn parse_metadata(document: &Value) -> Result<Payload> {
     ensure!(document["kind"] == "cincinnati-metadata-v0", "its kind is not cincinnati-metadata-v0");
     let version =
         document["version"].as_str().filter(|text| text.len() <= 100).and_then(|text| text.parse().ok());
@@ -114,8 +141,8 @@ fn metadata(document: &Value) -> Result<Payload> {
     })
 }
 
-/// Returns the images by tag, and notes the Kubernetes version.
-fn image_references(stream: &Value, payload: &mut Payload) -> Result<BTreeMap<String, String>> {
+/// The tags of the ImageStream, which must be this release's.
+fn image_tags<'a>(stream: &'a Value, payload: &Payload) -> Result<&'a [Value]> {
     let version = payload.version.as_ref().map(ToString::to_string);
     ensure!(stream["kind"] == "ImageStream", "it is not an ImageStream");
     ensure!(
@@ -123,26 +150,39 @@ fn image_references(stream: &Value, payload: &mut Payload) -> Result<BTreeMap<St
         "its name is not the release's version, {}",
         version.unwrap_or_default()
     );
-    let tags = stream["spec"]["tags"].as_array().map_or(&[][..], Vec::as_slice);
+    Ok(stream["spec"]["tags"].as_array().map_or(&[][..], Vec::as_slice))
+}
 
-    let components = tags
-        .iter()
-        .filter_map(|tag| tag["annotations"]["io.openshift.build.versions"].as_str())
-        .flat_map(|list| list.split(','));
-    let pairs = components.filter_map(|pair| pair.split_once('='));
-    let mut stated: BTreeSet<&str> =
-        pairs.filter(|(name, _)| name.trim() == "kubernetes").map(|(_, version)| version.trim()).collect();
+fn kubernetes_version(tags: &[Value]) -> Result<Option<Version>> {
+    let mut stated = BTreeSet::new();
+    for tag in tags {
+        let components = tag["annotations"]["io.openshift.build.versions"].as_str().unwrap_or_default();
+        for component in components.split(',') {
+            if let Some((name, version)) = component.split_once('=')
+                && name.trim() == "kubernetes"
+            {
+                stated.insert(version.trim());
+            }
+        }
+    }
     ensure!(stated.len() <= 1, "its tags disagree on the Kubernetes version");
-    let parse = |text| {
-        Version::from_reported(text)
-            .with_context(|| format!("its Kubernetes version {} does not parse", quote(text)))
-    };
-    payload.kubernetes = stated.pop_first().map(parse).transpose()?;
+    let Some(text) = stated.pop_first() else { return Ok(None) };
+    let version = Version::from_reported(text)
+        .with_context(|| format!("its Kubernetes version {} does not parse", quote(text)))?;
+    Ok(Some(version))
+}
 
-    let images = tags.iter().filter(|tag| tag["from"]["kind"] == "DockerImage");
-    Ok(images
-        .filter_map(|tag| Some((tag["name"].as_str()?.into(), tag["from"]["name"].as_str()?.into())))
-        .collect())
+fn images_by_tag(tags: &[Value]) -> BTreeMap<String, String> {
+    let mut images = BTreeMap::new();
+    for tag in tags {
+        if tag["from"]["kind"] == "DockerImage"
+            && let Some(name) = tag["name"].as_str()
+            && let Some(image) = tag["from"]["name"].as_str()
+        {
+            images.insert(name.to_owned(), image.to_owned());
+        }
+    }
+    images
 }
 
 fn count_values(value: &Value) -> usize {
@@ -160,22 +200,27 @@ fn parse(path: &str, text: &str, budget: &mut usize) -> Result<Vec<Arc<Document>
         text.len() <= 8 << 20 && text.matches(['{', '[']).count() <= 200_000,
         "it exceeds 8 MiB, or 200,000 brackets: split it"
     );
-    let parsed = yaml::documents(text).map_err(anyhow::Error::msg)?;
-    *budget = budget
-        .checked_sub(parsed.iter().map(count_values).sum())
-        .context("with it, the payload holds more than 500,000 values")?;
-    let is_list = |document: &Value| {
-        document["items"].is_array() && document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
-    };
-    let objects = parsed.into_iter().flat_map(|mut document| match is_list(&document) {
-        true => serde_json::from_value(document["items"].take()).unwrap_or_default(),
-        false => vec![document],
-    });
-    let document = |(object, position)| {
-        Document::new(path, position, object).map(Arc::new).with_context(|| format!("document {position}"))
-    };
-    let documents = objects.zip(1..).map(document).collect::<Result<Vec<_>>>()?;
-    reject_duplicates(&documents).map(|()| documents)
+    let parsed = yaml::documents(text)?;
+    let values: usize = parsed.iter().map(count_values).sum();
+    *budget = budget.checked_sub(values).context("with it, the payload holds more than 500,000 values")?;
+
+    let mut documents = Vec::new();
+    for (object, position) in parsed.into_iter().flat_map(expand_list).zip(1..) {
+        let document =
+            Document::new(path, position, object).with_context(|| format!("document {position}"))?;
+        documents.push(Arc::new(document));
+    }
+    reject_duplicates(&documents)?;
+    Ok(documents)
+}
+
+/// The items of a `List`, or else the object itself.
+fn expand_list(mut object: Value) -> Vec<Value> {
+    let has_list_kind = object["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+    if has_list_kind && let Some(Value::Array(items)) = object.get_mut("items") {
+        return std::mem::take(items);
+    }
+    vec![object]
 }
 
 #[cfg(test)]
@@ -184,7 +229,9 @@ pub(super) mod tests {
 
     pub fn payload(files: &[(&str, &str)]) -> Result<Payload> {
         let mut all = Files::default();
-        files.iter().try_for_each(|(path, text)| all.add((*path).into(), Some(text.as_bytes())))?;
+        for (path, text) in files {
+            all.add((*path).into(), Some(text.as_bytes()))?;
+        }
         load(&all, "image", None)
     }
 
@@ -208,10 +255,8 @@ pub(super) mod tests {
 
     #[test]
     fn small_files_cannot_add_up_to_unbounded_memory() {
-        let (ten, names) = (
-            |item: &str| format!("[{}]", [item; 10].join(",")),
-            Vec::from_iter((0..60).map(|n| n.to_string())),
-        );
+        let ten = |item: &str| format!("[{}]", [item; 10].join(","));
+        let names = Vec::from_iter((0..60).map(|n| n.to_string()));
         let bomb = format!(
             "{}a: &a {}\nb: &b {}\nc: &c {}\nd: {}",
             object("v1", "X", "x"),

@@ -2,6 +2,7 @@
 
 mod cache;
 mod document;
+mod existing_names;
 mod files;
 mod health;
 mod identity;
@@ -13,7 +14,6 @@ mod order;
 pub mod pull_secret;
 mod registry;
 mod selection;
-mod survey;
 mod sync;
 mod template;
 

@@ -3,63 +3,94 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Document;
 use super::document::JOB;
+use super::{Action, Document};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
     /// No release has ever completed here.
     Install,
-    /// Another release has, and this one has not.
+    /// Another release has completed, and this one has not.
     Update,
-    /// This one has.
+    /// This release has completed.
     Reconcile,
 }
 
-/// Documents that go one after another. A failure ends its chain.
+/// Documents that are applied in order. A failure ends its chain.
 pub type Chain<'a> = Vec<&'a Document>;
-/// Chains that go side by side. Stages follow one another, and in an update a failure ends them all.
+/// Chains that are applied concurrently. Stages follow one another, and in an update a failure ends them all.
 pub type Stage<'a> = Vec<Chain<'a>>;
 
+struct Entry<'a> {
+    run_level: &'a str,
+    document: &'a Document,
+}
+
 pub fn stages(documents: &[Arc<Document>], has_run_levels: bool, phase: Phase) -> Vec<Stage<'_>> {
-    let mut documents: Vec<(&str, &Document)> = documents
-        .iter()
-        .scan("", |level, document| {
-            *level = level_and_component(&document.file).map_or(level, |(level, _)| level);
-            Some((*level, &**document))
-        })
-        .collect();
     if !has_run_levels {
-        return vec![vec![documents.into_iter().map(|(_, document)| document).collect()]];
+        let chain: Chain = documents.iter().map(|document| &**document).collect();
+        return vec![vec![chain]];
     }
-    documents.sort_by_key(|(level, _)| level.parse::<u64>().unwrap_or(0));
+    let (prerequisites, rest) = split_prerequisites(sorted_by_run_level(documents), phase);
+    let mut stages = vec![prerequisites];
+    for entries in rest.chunk_by(|a, b| share_stage(a, b, phase)) {
+        stages.push(chains(entries));
+    }
+    stages
+}
 
-    // Real payloads put resources at level 05 and their CRDs at 10, so what others need goes first.
-    let (mut used, mut first, mut rest) = (BTreeSet::new(), Vec::new(), Vec::new());
-    let all_kinds: BTreeSet<_> = documents.iter().map(|(_, document)| document.id.group_kind()).collect();
-    for (level, document) in documents {
-        let is_needed_early = match (phase, document.defines()) {
-            _ if document.action == super::Action::Delete => false,
-            (Phase::Update, kind) => kind.is_some_and(|kind| used.contains(&kind)),
-            (_, kind) => {
-                kind.is_some_and(|kind| all_kinds.contains(&kind))
-                    || document.id.group_kind() == ("", "Namespace")
-            }
+/// A file whose name has no run level takes that of the file before it.
+fn sorted_by_run_level(documents: &[Arc<Document>]) -> Vec<Entry<'_>> {
+    let mut entries = Vec::new();
+    let mut run_level = "";
+    for document in documents {
+        if let Some((level, _)) = level_and_component(&document.file) {
+            run_level = level;
+        }
+        entries.push(Entry { run_level, document });
+    }
+    entries.sort_by_key(|entry| entry.run_level.parse::<u64>().unwrap_or(0));
+    entries
+}
+
+/// Real payloads put resources at level 05 and their CRDs at 10, so what others need is a stage of its own.
+fn split_prerequisites(entries: Vec<Entry<'_>>, phase: Phase) -> (Stage<'_>, Vec<Entry<'_>>) {
+    let all_kinds: BTreeSet<_> = entries.iter().map(|entry| entry.document.id.group_kind()).collect();
+    let mut earlier_kinds = BTreeSet::new();
+    let mut prerequisites = Vec::new();
+    let mut rest = Vec::new();
+    for entry in entries {
+        let document = entry.document;
+        let is_prerequisite = if document.action == Action::Delete {
+            false
+        } else if phase == Phase::Update {
+            document.defines().is_some_and(|kind| earlier_kinds.contains(&kind))
+        } else {
+            let is_namespace = document.id.group_kind() == ("", "Namespace");
+            is_namespace || document.defines().is_some_and(|kind| all_kinds.contains(&kind))
         };
-        used.insert(document.id.group_kind());
-        if is_needed_early { first.push(vec![document]) } else { rest.push((level, document)) }
+        earlier_kinds.insert(document.id.group_kind());
+        if is_prerequisite {
+            prerequisites.push(vec![document]);
+        } else {
+            rest.push(entry);
+        }
     }
+    (prerequisites, rest)
+}
 
-    let is_job = |document: &Document| document.id.group_kind() == JOB;
-    let stages = rest.chunk_by(|(a, before), (b, after)| {
-        phase != Phase::Update || a == b && !is_job(before) && !is_job(after)
-    });
-    let stages = stages.map(|stage| {
-        let chains =
-            stage.chunk_by(|(_, a), (_, b)| level_and_component(&a.file) == level_and_component(&b.file));
-        chains.map(|chain| chain.iter().map(|(_, document)| *document).collect()).collect()
-    });
-    [first].into_iter().chain(stages).collect()
+/// Only an update has barriers: between run levels, and on both sides of each Job.
+fn share_stage(a: &Entry, b: &Entry, phase: Phase) -> bool {
+    let has_job = a.document.id.group_kind() == JOB || b.document.id.group_kind() == JOB;
+    phase != Phase::Update || (a.run_level == b.run_level && !has_job)
+}
+
+fn share_chain(a: &Entry, b: &Entry) -> bool {
+    level_and_component(&a.document.file) == level_and_component(&b.document.file)
+}
+
+fn chains<'a>(entries: &[Entry<'a>]) -> Stage<'a> {
+    entries.chunk_by(share_chain).map(|chain| chain.iter().map(|entry| entry.document).collect()).collect()
 }
 
 /// From `0000_<level>_<component>_*`.

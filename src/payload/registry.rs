@@ -1,6 +1,7 @@
 //! Pulls a payload from an OCI registry. Every byte is checked against a digest, and no error
 //! repeats what the registry said.
 
+use std::io::{self, Read};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -8,12 +9,13 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use oci_client::Reference;
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::errors::OciDistributionError;
-use oci_client::manifest::{self, OciDescriptor, OciManifest};
+use oci_client::manifest::{self, ImageIndexEntry, OciDescriptor, OciManifest};
 use oci_client::secrets::RegistryAuth;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::Files;
-use crate::text::{quote, sha256};
+use crate::k8s::sha256;
+use crate::message::quote;
 
 const MEDIA_TYPES: [&str; 4] = [
     manifest::OCI_IMAGE_MEDIA_TYPE,
@@ -23,9 +25,9 @@ const MEDIA_TYPES: [&str; 4] = [
 ];
 const MAX_IMAGE_BYTES: u64 = 2 << 30;
 const MAX_LAYERS: usize = 128;
-/// oci-client has read it whole by the time that we can tell, so until then only the deadline bounds it.
+/// Checked only after oci-client has buffered the manifest. Until then only the timeout bounds it.
 const MAX_MANIFEST_BYTES: usize = 4 << 20;
-const DEADLINE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct Image(Reference);
@@ -35,14 +37,16 @@ impl FromStr for Image {
 
     /// The registry must be named, so that a typing error never leads to Docker Hub.
     fn from_str(text: &str) -> Result<Self> {
-        let names_registry = text.split_once('/').is_some_and(|(host, _)| {
-            host.contains(['.', ':']) && !host.starts_with('.') || host == "localhost"
-        });
+        let names_registry = text.split_once('/').is_some_and(|(host, _)| is_registry_host(host));
         let reference = text.parse().ok().filter(|_| names_registry);
         reference.map(Self).with_context(|| {
             format!("{} is not an image of the form registry/name:tag or registry/name@digest", quote(text))
         })
     }
+}
+
+fn is_registry_host(host: &str) -> bool {
+    host == "localhost" || (host.contains(['.', ':']) && !host.starts_with('.'))
 }
 
 impl Image {
@@ -52,8 +56,9 @@ impl Image {
 
     /// Whether `scope`, a registry with perhaps a path, holds this image.
     pub fn is_within(&self, scope: &str) -> bool {
-        format!("{}/{}/", self.registry(), self.0.repository())
-            .starts_with(&format!("{}/", scope.trim_end_matches('/')))
+        let repository = format!("{}/{}/", self.registry(), self.0.repository());
+        let prefix = format!("{}/", scope.trim_end_matches('/'));
+        repository.starts_with(&prefix)
     }
 
     pub fn at(&self, digest: &str) -> Self {
@@ -77,10 +82,10 @@ pub struct Registries {
 }
 
 /// An image whose manifest this login was able to read.
-pub struct Admitted {
+pub struct ResolvedImage {
     client: oci_client::Client,
     login: RegistryAuth,
-    /// By digest.
+    /// Pinned to `digest`.
     pub image: Image,
     pub digest: String,
     manifest: OciManifest,
@@ -93,21 +98,21 @@ impl Registries {
         Ok(())
     }
 
-    pub(super) async fn admit(&self, image: &Image, login: RegistryAuth) -> Result<Admitted> {
+    pub(super) async fn resolve(&self, image: &Image, login: RegistryAuth) -> Result<ResolvedImage> {
         self.check(image)?;
         let protocol = ClientProtocol::HttpsExcept(self.payload_plain_http_registries.clone());
-        // One client for each login: it remembers tokens by repository alone.
+        // One client for each login, because a client caches tokens by repository and not by login.
         let build = move || {
             oci_client::Client::try_from(ClientConfig {
                 protocol,
-                connect_timeout: Some(DEADLINE),
-                read_timeout: Some(DEADLINE),
+                connect_timeout: Some(REQUEST_TIMEOUT),
+                read_timeout: Some(REQUEST_TIMEOUT),
                 ..Default::default()
             })
         };
         let client = tokio::task::spawn_blocking(build).await?.context("cannot set up TLS for registries")?;
         let (manifest, digest) = read_manifest(&client, image, &login).await?;
-        Ok(Admitted { client, login, image: image.at(&digest), digest, manifest })
+        Ok(ResolvedImage { client, login, image: image.at(&digest), digest, manifest })
     }
 }
 
@@ -116,7 +121,7 @@ async fn read_manifest(
     image: &Image,
     login: &RegistryAuth,
 ) -> Result<(OciManifest, String)> {
-    let pull = tokio::time::timeout(DEADLINE, client.pull_manifest_raw(&image.0, login, &MEDIA_TYPES));
+    let pull = tokio::time::timeout(REQUEST_TIMEOUT, client.pull_manifest_raw(&image.0, login, &MEDIA_TYPES));
     let (body, _) =
         pull.await.map_err(|_| anyhow!("the registry did not answer in time"))?.map_err(explain)?;
     ensure!(body.len() <= MAX_MANIFEST_BYTES, "its manifest is larger than 4 MiB");
@@ -125,34 +130,25 @@ async fn read_manifest(
         image.0.digest().is_none_or(|asked| asked == digest),
         "its manifest does not match its sha256 digest"
     );
-    Ok((
-        serde_json::from_slice(&body)
-            .map_err(|_| anyhow!("the registry's answer is not an image manifest"))?,
-        digest,
-    ))
+    let manifest = serde_json::from_slice(&body)
+        .map_err(|_| anyhow!("the registry's answer is not an image manifest"))?;
+    Ok((manifest, digest))
 }
 
-impl Admitted {
+impl ResolvedImage {
     pub async fn pull(&self) -> Result<Files> {
         let layers = self.layers().await?;
         ensure!(layers.len() <= MAX_LAYERS, "it has more than {MAX_LAYERS} layers");
-        let size = |layer: &OciDescriptor| u64::try_from(layer.size).unwrap_or(u64::MAX);
-        ensure!(
-            layers.iter().map(size).fold(0, u64::saturating_add) <= MAX_IMAGE_BYTES,
-            "it is larger than 2 GiB"
-        );
+        let total_bytes = layers.iter().map(stated_size).fold(0, u64::saturating_add);
+        ensure!(total_bytes <= MAX_IMAGE_BYTES, "it is larger than 2 GiB");
 
         let mut files = Files::default();
         for (layer, number) in layers.iter().zip(1..) {
             // By digest alone: a descriptor's `urls` could lead to any host.
             let stream =
                 self.client.pull_blob_stream(&self.image.0, layer.digest.as_str()).await.map_err(explain)?;
-            let reader = Verified::new(
-                SyncIoBridge::new(StreamReader::new(stream)),
-                layer.digest.clone(),
-                size(layer),
-            );
-            let unpack = tokio::task::spawn_blocking(move || files.lay_over(reader).map(|()| files));
+            let reader = BlobReader::new(SyncIoBridge::new(StreamReader::new(stream)), stated_size(layer));
+            let unpack = tokio::task::spawn_blocking(move || files.add_layer(reader).map(|()| files));
             files = unpack.await?.map_err(|error| anyhow!("layer {number}: {}", error.root_cause()))?;
         }
         files.without_base_image()
@@ -163,56 +159,50 @@ impl Admitted {
             OciManifest::Image(image) => return Ok(image.layers.clone()),
             OciManifest::ImageIndex(index) => index,
         };
-        // Manifests are the same on every architecture. Taking the first keeps all replicas agreed.
-        let for_linux = index
-            .manifests
-            .iter()
-            .find(|entry| entry.platform.as_ref().is_none_or(|platform| platform.os.to_string() == "linux"));
-        let entry = for_linux.filter(|entry| {
-            entry
-                .digest
-                .strip_prefix("sha256:")
-                .is_some_and(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()))
-        });
-        match read_manifest(
-            &self.client,
-            &self.image.at(&entry.context("its index has no image for Linux")?.digest),
-            &self.login,
-        )
-        .await?
-        {
-            (OciManifest::Image(image), _) => Ok(image.layers),
-            _ => bail!("its index leads to another index"),
+        // A payload is the same on every architecture. Taking the first makes all replicas agree.
+        let first_for_linux = index.manifests.iter().find(|entry| is_for_linux(entry));
+        let entry = first_for_linux
+            .filter(|entry| is_sha256(&entry.digest))
+            .context("its index has no image for Linux")?;
+        let (manifest, _) = read_manifest(&self.client, &self.image.at(&entry.digest), &self.login).await?;
+        match manifest {
+            OciManifest::Image(image) => Ok(image.layers),
+            OciManifest::ImageIndex(_) => bail!("its index leads to another index"),
         }
     }
 }
 
-/// Fails at the end of a blob, or past its stated size, unless it matches its digest.
-struct Verified<R> {
+fn stated_size(layer: &OciDescriptor) -> u64 {
+    u64::try_from(layer.size).unwrap_or(u64::MAX)
+}
+
+fn is_for_linux(entry: &ImageIndexEntry) -> bool {
+    entry.platform.as_ref().is_none_or(|platform| platform.os.to_string() == "linux")
+}
+
+fn is_sha256(digest: &str) -> bool {
+    digest.strip_prefix("sha256:").is_some_and(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+/// Holds a blob to its stated size, and replaces errors, which could quote the registry.
+///
+/// oci-client checks the digest when its stream ends, so a blob must be read to the very end.
+struct BlobReader<R> {
     blob: R,
-    hash: ring::digest::Context,
-    digest: String,
-    room: u64,
+    remaining: u64,
 }
 
-impl<R> Verified<R> {
-    fn new(blob: R, digest: String, size: u64) -> Self {
-        Self { blob, hash: ring::digest::Context::new(&ring::digest::SHA256), digest, room: size }
+impl<R> BlobReader<R> {
+    fn new(blob: R, stated_size: u64) -> Self {
+        Self { blob, remaining: stated_size }
     }
 }
 
-impl<R: std::io::Read> std::io::Read for Verified<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        let mismatch = || std::io::Error::other("it was cut short, or does not match its digest and size");
+impl<R: Read> Read for BlobReader<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mismatch = || io::Error::other("it was cut short, or does not match its digest and size");
         let count = self.blob.read(buffer).map_err(|_| mismatch())?;
-        self.hash.update(&buffer[..count]);
-        self.room = self.room.checked_sub(count as u64).ok_or_else(mismatch)?;
-        let has_ended = count == 0 && !buffer.is_empty();
-        if has_ended
-            && format!("sha256:{}", crate::text::hex(self.hash.clone().finish().as_ref())) != self.digest
-        {
-            return Err(mismatch());
-        }
+        self.remaining = self.remaining.checked_sub(count as u64).ok_or_else(mismatch)?;
         Ok(count)
     }
 }
@@ -230,4 +220,38 @@ fn explain(error: OciDistributionError) -> anyhow::Error {
             "cannot connect to the registry, or it does not speak HTTPS that we trust",
         _ => "the registry's answer is an error, or makes no sense",
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MISMATCH: &str = "it was cut short, or does not match its digest and size";
+
+    /// Returns these counts of bytes, one for each read, and then fails.
+    struct Scripted(std::vec::IntoIter<usize>);
+
+    impl Read for Scripted {
+        fn read(&mut self, _buffer: &mut [u8]) -> io::Result<usize> {
+            self.0.next().ok_or_else(|| io::Error::other("the registry's own words"))
+        }
+    }
+
+    fn blob(counts: Vec<usize>, stated_size: u64) -> BlobReader<Scripted> {
+        BlobReader::new(Scripted(counts.into_iter()), stated_size)
+    }
+
+    #[test]
+    fn a_blob_that_is_too_long_or_fails_at_its_end_is_a_mismatch() {
+        for counts in [vec![4, 1, 0], vec![4]] {
+            let error = io::copy(&mut blob(counts, 4), &mut io::sink()).unwrap_err();
+            assert_eq!(error.to_string(), MISMATCH);
+        }
+    }
+
+    #[test]
+    fn a_blob_of_its_stated_size_is_read_whole() {
+        let mut reader = blob(vec![3, 1, 0], 4);
+        assert_eq!(io::copy(&mut reader, &mut io::sink()).unwrap(), 4);
+    }
 }

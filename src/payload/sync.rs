@@ -1,4 +1,6 @@
 //! One pass over a payload. A pass can be dropped at any point, and the next starts from the top.
+//!
+//! Up to 16 objects are in flight and a decoded reply can take tens of MiB, so none is held across an await.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -6,18 +8,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use plimsoll_api::conditions::reasons;
 use serde_json::Value;
 
+use super::existing_names::ExistingNames;
 use super::order::{self, Chain};
-use super::survey::Survey;
 use super::{Action, Document, Inventory, Obstacle, Phase, Record, health};
-use crate::k8s::apply::{Applier, Discovery, Location, ObjectId, Outcome, Tenure};
+use crate::k8s::apply::{Applier, Discovery, Location, ObjectId, Outcome, Ownership, uid_of};
 use crate::k8s::{Backoff, Client, Error};
+use crate::message::Reason;
 
 pub const FIELD_MANAGER: &str = "plimsoll-payload";
 /// With backoff, about six seconds for a new CRD to be established and discovered.
-const LOOKS: usize = 12;
+const POLL_ATTEMPTS: usize = 12;
 
 /// What was done about one object.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,64 +36,91 @@ pub struct Pass<'a> {
     pub phase: Phase,
     /// Without one, nothing is pruned.
     pub inventory: Option<&'a Inventory>,
-    /// Hears of each object that is done, or has been written and is not yet healthy.
+    /// Called for each object that is done (`true`), pruned, or written and not yet healthy.
     pub progress: &'a dyn Fn(&ObjectId, Step, bool),
 }
 
+/// What the chains of one pass share.
 #[derive(Default)]
-struct Notes {
+struct PassState {
     discovery: Discovery,
+    /// Of the payload's own objects, which must not be pruned under another name.
     uids: RefCell<BTreeSet<String>>,
-    /// What the last pass that got to its end has applied.
-    applied: BTreeSet<ObjectId>,
+    /// The payload's objects that the last complete pass applied.
+    previously_applied: BTreeSet<ObjectId>,
+}
+
+/// All that is kept of a live object.
+struct Summary {
+    uid: Option<String>,
+    health: Result<(), Obstacle>,
 }
 
 impl Pass<'_> {
     pub async fn run(&self) -> Result<(), Obstacle> {
-        let Some(inventory) = self.inventory else { return self.apply_all(&Notes::default()).await };
+        let Some(inventory) = self.inventory else { return self.apply_all(&PassState::default()).await };
         let entries = Inventory::entries(self.documents);
-        let about_inventory =
-            |error| Obstacle::refused(format!("The inventory, ConfigMap {}", inventory.key()), error);
+        let inventory_failed =
+            |error| Obstacle::request_failed(format!("The inventory, ConfigMap {}", inventory.key()), error);
 
         // Recorded first, so that a release that is abandoned halfway is still pruned by the next.
-        let mut record = inventory.read(self.client).await.map_err(about_inventory)?;
-        let (recorded, has_completed) = (record.all(), record.has_completed);
+        let mut record = inventory.read(self.client).await.map_err(inventory_failed)?;
+        let recorded = record.all();
         if !entries.is_subset(&recorded) {
             record.pending.extend(&entries - &recorded);
-            inventory.write(self.client, &record).await.map_err(about_inventory)?;
+            inventory.write(self.client, &record).await.map_err(inventory_failed)?;
         }
-        // A status can be lost, and a release must not then be installed over a running one.
-        let phase = if has_completed && self.phase == Phase::Install { Phase::Update } else { self.phase };
-        let notes = Notes { applied: record.applied.clone(), ..Notes::default() };
-        Pass { phase, ..*self }.apply_all(&notes).await?;
+        // The inventory outlives a lost status, and keeps an install from running over a live release.
+        let phase =
+            if record.has_completed && self.phase == Phase::Install { Phase::Update } else { self.phase };
+        let state = PassState { previously_applied: &record.applied & &entries, ..PassState::default() };
+        Pass { phase, ..*self }.apply_all(&state).await?;
 
-        let (dropped, kept) = (&recorded - &entries, notes.uids.take());
-        let leftovers = inventory.leftovers(self.client, &notes.discovery, &dropped, &kept).await;
-        for leftover in leftovers.map_err(|error| Obstacle::refused("Looking for what to prune", error))? {
-            let deleted = self.client.delete(&leftover.path, leftover.live["metadata"]["uid"].as_str()).await;
-            deleted.map_err(|error| Obstacle::refused(format!("Pruning {}", leftover.id), error))?;
-            (self.progress)(leftover.id, Step::Pruned, false);
-        }
+        let dropped = &recorded - &entries;
+        self.prune(inventory, &dropped, &state).await?;
+
         let completed = Record { applied: entries, pending: BTreeSet::new(), has_completed: true };
         if completed != record {
-            inventory.write(self.client, &completed).await.map_err(about_inventory)?;
+            inventory.write(self.client, &completed).await.map_err(inventory_failed)?;
         }
         Ok(())
     }
 
-    async fn apply_all(&self, notes: &Notes) -> Result<(), Obstacle> {
-        let width = if self.phase == Phase::Reconcile { 2 } else { 16 };
+    async fn prune(
+        &self,
+        inventory: &Inventory,
+        dropped: &BTreeSet<ObjectId>,
+        state: &PassState,
+    ) -> Result<(), Obstacle> {
+        let kept = state.uids.take();
+        let leftovers = inventory
+            .leftovers(self.client, &state.discovery, dropped, &kept)
+            .await
+            .map_err(|error| Obstacle::request_failed("Looking for what to prune", error))?;
+        for leftover in leftovers {
+            let deleted = self.client.delete(&leftover.path, Some(leftover.uid.as_str())).await;
+            deleted.map_err(|error| Obstacle::request_failed(format!("Pruning {}", leftover.id), error))?;
+            (self.progress)(leftover.id, Step::Pruned, false);
+        }
+        Ok(())
+    }
+
+    async fn apply_all(&self, state: &PassState) -> Result<(), Obstacle> {
+        let concurrency = if self.phase == Phase::Reconcile { 2 } else { 16 };
         // Only in an install is most of a payload likely to be missing.
-        let survey =
-            if self.phase == Phase::Install { Survey::of(self.documents) } else { Survey::default() };
+        let existing = if self.phase == Phase::Install {
+            ExistingNames::of(self.documents)
+        } else {
+            ExistingNames::default()
+        };
         let mut obstacles = Vec::new();
         for mut stage in order::stages(self.documents, self.has_run_levels, self.phase) {
             if self.phase == Phase::Reconcile {
                 fastrand::shuffle(&mut stage);
             }
             let outcomes: Vec<_> = stream::iter(stage)
-                .map(|chain| self.apply_chain(chain, notes, &survey))
-                .buffer_unordered(width)
+                .map(|chain| self.apply_chain(chain, state, &existing))
+                .buffer_unordered(concurrency)
                 .collect()
                 .await;
             obstacles.extend(outcomes.into_iter().filter_map(Result::err));
@@ -99,25 +128,26 @@ impl Pass<'_> {
                 break;
             }
         }
-        // The same one each time, whatever order the chains ran in, and a failure before a wait.
+        // Report the same one whatever order the chains ran in, and a failure rather than a wait.
         let first = obstacles.into_iter().min_by_key(|(document, obstacle)| {
             (obstacle.reason.is_none(), &document.file, document.position)
         });
-        first.map_or(Ok(()), |(_, obstacle)| Err(obstacle))
+        match first {
+            Some((_, obstacle)) => Err(obstacle),
+            None => Ok(()),
+        }
     }
 
     async fn apply_chain<'d>(
         &self,
         chain: Chain<'d>,
-        notes: &Notes,
-        survey: &Survey<'d>,
+        state: &PassState,
+        existing: &ExistingNames<'d>,
     ) -> Result<(), (&'d Document, Obstacle)> {
         for document in chain {
             let outcome = match document.action {
-                Action::Delete => {
-                    self.delete(document, notes).await.map_err(|error| Obstacle::refused(document, error))
-                }
-                Action::Apply | Action::CreateOnly => self.apply(document, notes, survey).await,
+                Action::Delete => self.delete(document, state).await,
+                Action::Apply | Action::CreateOnly => self.apply(document, state, existing).await,
             };
             outcome.map_err(|obstacle| (document, obstacle))?;
         }
@@ -127,42 +157,49 @@ impl Pass<'_> {
     async fn apply<'d>(
         &self,
         document: &'d Document,
-        notes: &Notes,
-        survey: &Survey<'d>,
+        state: &PassState,
+        existing: &ExistingNames<'d>,
     ) -> Result<(), Obstacle> {
-        let refused = |error| Obstacle::refused(document, error);
-        let Some(location) = self.locate(document, notes).await.map_err(refused)? else {
-            return Err(Obstacle::failure(
-                reasons::UPDATE_PAYLOAD_RESOURCE_TYPE_MISSING,
-                document,
-                "the cluster does not serve its kind",
-            ));
+        let failed = |error| Obstacle::request_failed(document, error);
+        let Some(location) = self.locate(document, state).await.map_err(failed)? else {
+            let cause = "the cluster does not serve its kind";
+            return Err(Obstacle::failure(Reason::UpdatePayloadResourceTypeMissing, document, cause));
         };
-        let live = match survey.is_absent(self.client, document, &location.path).await {
-            true => None,
-            false => self.client.find(&location.path).await.map_err(refused)?,
+        let live: Option<Value> = if existing.is_absent(self.client, document, &location.path).await {
+            None
+        } else {
+            self.client.find(&location.path).await.map_err(failed)?
         };
-        let has_run = self.phase == Phase::Reconcile && notes.applied.contains(&document.id);
+        // A Job that the cluster has cleaned up must not run again.
+        let has_run = self.phase == Phase::Reconcile && state.previously_applied.contains(&document.id);
         if live.is_none() && has_run && document.expires() {
             (self.progress)(&document.id, Step::Applied(Outcome::Unchanged), true);
             return Ok(());
         }
-        let (outcome, mut live) = self.write(document, &location, live).await?;
-        if document.id.is_definition() {
-            let established = async || {
-                self.client
-                    .get(&location.path)
-                    .await
-                    .map(|live| health::is(&live, "Established", "True").then_some(live))
-            };
-            if !health::is(&live, "Established", "True") {
-                live = patiently::<Value>(established).await.map_err(refused)?.unwrap_or(live);
-            }
+
+        let (outcome, written) = self.write(document, &location, live).await?;
+        let mut summary = self.summarize(document, written).map_err(failed)?;
+        // A CRD is healthy once it is established, which takes a moment.
+        if document.id.is_definition() && summary.health.is_err() {
+            let established = poll(async || self.summary_if_healthy(document, &location.path).await).await;
+            summary = established.map_err(failed)?.unwrap_or(summary);
         }
-        notes.uids.borrow_mut().extend(live["metadata"]["uid"].as_str().map(Into::into));
+        state.uids.borrow_mut().extend(summary.uid);
+        (self.progress)(&document.id, Step::Applied(outcome), summary.health.is_ok());
+        summary.health
+    }
+
+    /// Consumes `live`, so that the caller cannot hold it across an await.
+    fn summarize(&self, document: &Document, live: Value) -> Result<Summary, Error> {
+        let uid = uid_of(&live)?;
         let health = health::check(document, &live, self.phase, chrono::Utc::now());
-        (self.progress)(&document.id, Step::Applied(outcome), health.is_ok());
-        health
+        Ok(Summary { uid, health })
+    }
+
+    async fn summary_if_healthy(&self, document: &Document, path: &str) -> Result<Option<Summary>, Error> {
+        let live: Value = self.client.get(path).await?;
+        let summary = self.summarize(document, live)?;
+        Ok(summary.health.is_ok().then_some(summary))
     }
 
     async fn write(
@@ -171,53 +208,73 @@ impl Pass<'_> {
         location: &Location,
         live: Option<Value>,
     ) -> Result<(Outcome, Value), Obstacle> {
-        let refused = |error| Obstacle::refused(document, error);
+        let failed = |error| Obstacle::request_failed(document, error);
         let applier = Applier { client: self.client, manager: FIELD_MANAGER };
         let manifest = document.manifest.in_namespace(&location.namespace);
-        let tenure = if document.action == Action::CreateOnly { Tenure::Seed } else { Tenure::Shared };
-        match applier.apply_over(live, &location.path, &manifest, tenure).await {
+        let ownership =
+            if document.action == Action::CreateOnly { Ownership::Seed } else { Ownership::Shared };
+        match applier.apply_over(live, &location.path, &manifest, ownership).await {
             Err(error) if document.needs_replacing(&error) => {}
-            applied => return applied.map_err(refused),
+            applied => return applied.map_err(failed),
         }
-        let earlier: Value = self.client.get(&location.path).await.map_err(refused)?;
-        if !health::has_ended(&earlier) {
+        self.delete_finished_job(document, &location.path).await?;
+        let created = applier.force(&location.path, &manifest).await.map_err(failed)?;
+        Ok((Outcome::Created, created))
+    }
+
+    async fn delete_finished_job(&self, document: &Document, path: &str) -> Result<(), Obstacle> {
+        let failed = |error| Obstacle::request_failed(document, error);
+        let job: Value = self.client.get(path).await.map_err(failed)?;
+        if !health::has_ended(&job) {
             return Err(Obstacle::wait(document, "an earlier Job of this name has not finished"));
         }
-        self.client.delete(&location.path, earlier["metadata"]["uid"].as_str()).await.map_err(refused)?;
-        Ok((Outcome::Created, applier.force(&location.path, &manifest).await.map_err(refused)?))
+        let uid = uid_of(&job).map_err(failed)?;
+        drop(job);
+        self.client.delete(path, uid.as_deref()).await.map_err(failed)
     }
 
     /// Discovery lags a little behind a CRD that this payload has just established.
-    async fn locate(&self, document: &Document, notes: &Notes) -> Result<Option<Location>, Error> {
-        let look = async || notes.discovery.locate(self.client, &document.id).await;
-        match look().await? {
-            None if self.documents.iter().any(|other| other.defines() == Some(document.id.group_kind())) => {
-                patiently(look).await
-            }
+    async fn locate(&self, document: &Document, state: &PassState) -> Result<Option<Location>, Error> {
+        let discover = async || state.discovery.locate(self.client, &document.id).await;
+        match discover().await? {
+            None if self.defines_kind_of(document) => poll(discover).await,
             found => Ok(found),
         }
     }
 
-    async fn delete(&self, document: &Document, notes: &Notes) -> Result<(), Error> {
+    fn defines_kind_of(&self, document: &Document) -> bool {
+        self.documents.iter().any(|other| other.defines() == Some(document.id.group_kind()))
+    }
+
+    /// Only an update acts on the delete annotation.
+    async fn delete(&self, document: &Document, state: &PassState) -> Result<(), Obstacle> {
+        let failed = |error| Obstacle::request_failed(document, error);
         let mut step = Step::Applied(Outcome::Unchanged);
-        if self.phase == Phase::Update
-            && let Some(location) = notes.discovery.locate(self.client, &document.id).await?
-            && let Some(live) = self.client.find_metadata::<Value>(&location.path).await?
-            && live["metadata"]["deletionTimestamp"].is_null()
-        {
-            self.client.delete(&location.path, live["metadata"]["uid"].as_str()).await?;
+        if self.phase == Phase::Update && self.delete_if_present(&document.id, state).await.map_err(failed)? {
             step = Step::Deleted;
         }
         (self.progress)(&document.id, step, true);
         Ok(())
     }
+
+    /// Returns `false` if the object is absent, or already being deleted.
+    async fn delete_if_present(&self, id: &ObjectId, state: &PassState) -> Result<bool, Error> {
+        let Some(location) = state.discovery.locate(self.client, id).await? else { return Ok(false) };
+        let uid = match self.client.find_metadata::<Value>(&location.path).await? {
+            Some(live) if live["metadata"]["deletionTimestamp"].is_null() => uid_of(&live)?,
+            _ => return Ok(false),
+        };
+        self.client.delete(&location.path, uid.as_deref()).await?;
+        Ok(true)
+    }
 }
 
-async fn patiently<T>(look: impl AsyncFn() -> Result<Option<T>, Error>) -> Result<Option<T>, Error> {
+/// Calls `attempt` after each backoff until it finds something, or the attempts run out.
+async fn poll<T>(attempt: impl AsyncFn() -> Result<Option<T>, Error>) -> Result<Option<T>, Error> {
     let mut backoff = Backoff::up_to(Duration::from_millis(800));
-    for _ in 0..LOOKS {
+    for _ in 0..POLL_ATTEMPTS {
         tokio::time::sleep(backoff.delay()).await;
-        if let Some(found) = look().await? {
+        if let Some(found) = attempt().await? {
             return Ok(Some(found));
         }
     }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::text::quote;
+use crate::message::quote;
 
 pub struct Values<'a> {
     pub release_image: &'a str,
@@ -14,24 +14,32 @@ pub struct Values<'a> {
 
 /// Anything else is an error. Skipping the file, as upstream does, would prune what it defines.
 pub fn render(template: &str, values: &Values) -> Result<String> {
-    let (mut rendered, mut rest) = (String::new(), template);
+    let mut rendered = String::new();
+    let mut rest = template;
     while let Some((before, action)) = rest.split_once("{{") {
         let line = || template[..template.len() - action.len()].matches('\n').count() + 1;
         let trimmed = action.strip_prefix("- ");
         rendered += if trimmed.is_some() { before.trim_end() } else { before };
-        let (value, after) = evaluate(trimmed.unwrap_or(action).trim_start(), values)
-            .with_context(|| format!("line {}", line()))?;
+        let expression = trimmed.unwrap_or(action).trim_start();
+        let (value, after) = evaluate(expression, values).with_context(|| format!("line {}", line()))?;
         rendered += &value;
-        anyhow::ensure!(rendered.len() <= 64 << 20, "it renders to more than 64 MiB");
-        let after = after.trim_start();
-        let closed = after.strip_prefix("}}").or(after.strip_prefix("-}}").map(str::trim_start));
-        rest = closed.with_context(|| {
+        ensure!(rendered.len() <= 64 << 20, "it renders to more than 64 MiB");
+        rest = after_closing_braces(after).with_context(|| {
             format!("line {}: the template action is not supported, or not closed", line())
         })?;
     }
     Ok(rendered + rest)
 }
 
+fn after_closing_braces(text: &str) -> Option<&str> {
+    let text = text.trim_start();
+    match text.strip_prefix("-}}") {
+        Some(rest) => Some(rest.trim_start()),
+        None => text.strip_prefix("}}"),
+    }
+}
+
+/// Returns the value of the expression at the start of `action`, and the text after it.
 fn evaluate<'a>(action: &'a str, values: &Values) -> Result<(String, &'a str)> {
     if let Some(rest) = action.strip_prefix(".ReleaseImage") {
         return Ok((values.release_image.into(), rest));
@@ -43,14 +51,11 @@ fn evaluate<'a>(action: &'a str, values: &Values) -> Result<(String, &'a str)> {
         action.strip_prefix("index").and_then(|rest| rest.trim_start().strip_prefix(".Images"))
     {
         let (tag, rest) = literal(rest.trim_start())?;
-        return Ok((
-            values
-                .images
-                .get(&tag)
-                .with_context(|| format!("image-references has no tag {}", quote(&tag)))?
-                .clone(),
-            rest,
-        ));
+        let image = values
+            .images
+            .get(&tag)
+            .with_context(|| format!("image-references has no tag {}", quote(&tag)))?;
+        return Ok((image.clone(), rest));
     }
     literal(action)
 }

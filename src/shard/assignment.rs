@@ -26,11 +26,13 @@ pub fn assign<'a>(members: &[&'a str]) -> [Option<&'a str>; SHARDS] {
         .collect();
     bids.sort();
     let share = SHARDS.div_ceil(members.len().max(1));
-    let (mut owners, mut loads) = ([None; SHARDS], BTreeMap::<&str, usize>::new());
+    let mut owners = [None; SHARDS];
+    let mut loads = BTreeMap::<&str, usize>::new();
     for (_, shard, member) in bids {
         let load = loads.entry(member).or_default();
         if owners[shard].is_none() && *load < share {
-            (owners[shard], *load) = (Some(member), *load + 1);
+            owners[shard] = Some(member);
+            *load += 1;
         }
     }
     owners
@@ -47,11 +49,13 @@ mod tests {
 
     #[test]
     fn shards_are_shared_evenly_and_few_move_between_members_that_stay() {
-        let (mut random, mut needless_moves) = (fastrand::Rng::with_seed(5), 0);
+        let mut random = fastrand::Rng::with_seed(5);
+        let mut needless_moves = 0;
         for round in 0..200 {
             let names: Vec<String> = (0..2 + round % 4).map(|_| random.u64(..).to_string()).collect();
             let members: Vec<&str> = names.iter().map(String::as_str).collect();
-            let (before, after) = (assign(&members[1..]), assign(&members));
+            let before = assign(&members[1..]);
+            let after = assign(&members);
             assert!(after.iter().all(Option::is_some));
             for member in &members {
                 assert!(

@@ -14,24 +14,24 @@ use kube::ResourceExt;
 use plimsoll_api::annotations::{MANAGED_BY, PLIMSOLL};
 use serde_json::json;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, Interval, MissedTickBehavior, timeout_at};
 
-use super::Tenure;
-use crate::k8s::{Client, Error, Pacer, Tracked, path};
+use super::LeaseTerm;
+use super::lease::{duration_of, holder_of, term_length};
+use crate::k8s::{Action, Client, Driver, Error, Reconciler, Tracked, path};
 
 const FIELD_MANAGER: &str = "plimsoll-lease";
+/// The content changes with time alone, so it is polled.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Who we are to other replicas.
 #[derive(Clone)]
 pub struct Identity {
-    /// On no lane, so that no backlog can cost us a Lease.
+    /// It has no limit on concurrency, so that no backlog can cost us a Lease.
     pub client: Client,
     pub name: String,
     pub lease_duration: Duration,
 }
-
-/// The annotations of a Lease that we hold.
-pub type Notes = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Claim {
@@ -41,23 +41,31 @@ pub enum Claim {
     Resign,
 }
 
-pub fn holder_of(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
-}
+/// What a Lease says, besides who holds it.
+pub trait LeaseContent {
+    /// Sees the Lease before a term's first write, so that nothing is claimed from an earlier term.
+    fn start_term(&self, _earlier: Option<&Lease>) {}
 
-pub fn duration_of(lease: &Lease) -> Duration {
-    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
-    Duration::from_secs(seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(0))
+    /// As of now. Every renewal carries them.
+    fn annotations(&self) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
+
+    /// Whether `stored` must be written before its next renewal is due.
+    fn is_outdated(&self, _stored: &Lease) -> bool {
+        false
+    }
 }
 
 /// When a Lease was last seen to change.
 #[derive(Default)]
-pub struct Sighting(Option<(Option<String>, Instant)>);
+pub struct LastChange(Option<(Option<String>, Instant)>);
 
-impl Sighting {
+impl LastChange {
     pub fn expiry(&mut self, lease: &Lease) -> Instant {
         self.0.take_if(|(seen, _)| *seen != lease.resource_version());
-        self.0.get_or_insert_with(|| (lease.resource_version(), Instant::now())).1 + duration_of(lease)
+        let (_, seen_at) = self.0.get_or_insert_with(|| (lease.resource_version(), Instant::now()));
+        *seen_at + duration_of(lease)
     }
 }
 
@@ -66,94 +74,50 @@ pub struct Holder<'a> {
     pub lease: Tracked<Lease>,
     pub labels: BTreeMap<String, String>,
     pub claim: watch::Receiver<Claim>,
-    pub notes: watch::Receiver<Notes>,
-    /// Sees the Lease before a term's first write, to set notes that claim nothing from an earlier term.
-    pub before_term: &'a dyn Fn(Option<&Lease>),
-    pub tenure: &'a Tenure,
+    pub content: &'a dyn LeaseContent,
+    pub term: &'a LeaseTerm,
 }
 
 impl Holder<'_> {
-    pub async fn run(mut self) {
-        let (mut sighting, mut pacer, mut renew_at) =
-            (Sighting::default(), Pacer::new("lease"), Instant::now());
-        let duration = self.identity.lease_duration;
-        loop {
-            let (claim, read, now) = (*self.claim.borrow_and_update(), self.lease.read(), Instant::now());
-            let read = read.as_ref().map(|lease| &lease.object);
-            let holder = read.and_then(holder_of);
-            let is_ours = holder == Some(&self.identity.name);
-            let others_until =
-                read.filter(|_| holder.is_some() && !is_ours).map(|lease| sighting.expiry(lease));
-            // Work stops before the release is sent.
-            if others_until.is_some() || claim != Claim::Hold || self.tenure.deadline().is_none() {
-                self.tenure.end();
-            }
-
-            let (wanted, mut wake_at) = match claim {
-                Claim::Hold if others_until.is_some_and(|until| until > now) => (None, others_until),
-                Claim::Hold => {
-                    if !self.tenure.is_held() {
-                        (self.before_term)(read);
-                    }
-                    let notes = self.notes.borrow_and_update().clone();
-                    let is_current = self.tenure.is_held()
-                        && now < renew_at
-                        && read.is_none_or(|lease| is_ours && has(lease, &notes));
-                    if is_current { (None, Some(renew_at)) } else { (Some(self.held(read, notes)), None) }
-                }
-                Claim::Yield | Claim::Resign if is_ours => (read.cloned().map(released), None),
-                Claim::Yield => (None, None),
-                Claim::Resign => return,
-            };
-            if let Some(wanted) = wanted {
-                pacer.begin().await;
-                let sent = Instant::now();
-                let deadline =
-                    self.tenure.deadline().map_or(sent + duration / 3, |end| end.min(sent + duration / 3));
-                let outcome =
-                    timeout_at(deadline, self.write(read, &wanted)).await.unwrap_or(Err(Error::Timeout));
-                if outcome.is_ok() && claim == Claim::Hold {
-                    self.tenure.extend(sent + duration * 4 / 5);
-                    renew_at = sent + duration / 3;
-                    wake_at = Some(renew_at);
-                }
-                pacer.end(&outcome);
-            } else {
-                pacer.forget_failure();
-            }
-            tokio::select! {
-                () = self.lease.changed() => {}
-                Ok(()) = self.claim.changed() => {}
-                Ok(()) = self.notes.changed() => {}
-                () = pacer.due(wake_at.into_iter().chain(self.tenure.deadline()).min()) => {}
-            }
-        }
+    pub async fn run(self) {
+        let driver = Driver::new("lease").max_backoff(self.identity.lease_duration / 3);
+        let mut poll = tokio::time::interval(POLL_INTERVAL);
+        poll.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let mut reconciler = LeaseReconciler {
+            holder: self,
+            last_change: LastChange::default(),
+            renew_at: Instant::now(),
+            poll,
+        };
+        driver.run_until_stopped(&mut reconciler).await;
     }
 
-    async fn write(&self, read: Option<&Lease>, wanted: &Lease) -> Result<bool, Error> {
+    async fn write(&self, read: Option<&Lease>, wanted: &Lease) -> Result<(), Error> {
         let client = &self.identity.client;
-        match read {
-            Some(read) => self.lease.update(client, FIELD_MANAGER, read, wanted).await,
-            None => client
-                .create(
-                    &path::collection::<Lease>(&self.lease.key().namespace),
-                    FIELD_MANAGER,
-                    &json!(wanted),
-                )
-                .await
-                .map(|_| true),
-        }
+        let write = async {
+            match read {
+                Some(read) => self.lease.update(client, FIELD_MANAGER, read, wanted).await.map(drop),
+                None => {
+                    let leases = path::collection::<Lease>(&self.lease.key().namespace);
+                    client.create(&leases, FIELD_MANAGER, &json!(wanted)).await.map(drop)
+                }
+            }
+        };
+        let next_renewal = Instant::now() + self.identity.lease_duration / 3;
+        let deadline = self.term.deadline().map_or(next_renewal, |end| end.min(next_renewal));
+        timeout_at(deadline, write).await.unwrap_or(Err(Error::Timeout))
     }
 
-    fn held(&self, read: Option<&Lease>, notes: Notes) -> Lease {
+    fn renewed(&self, read: Option<&Lease>) -> Lease {
         let mut lease = read.cloned().unwrap_or_default();
         lease.metadata.name = Some(self.lease.key().name.clone());
-        lease
-            .labels_mut()
-            .extend(self.labels.clone().into_iter().chain([(MANAGED_BY.into(), PLIMSOLL.into())]));
-        lease.annotations_mut().extend(notes);
-        let (spec, now) = (lease.spec.get_or_insert_default(), Some(MicroTime(Timestamp::now())));
-        if spec.holder_identity.replace(self.identity.name.clone()).as_ref() != Some(&self.identity.name) {
+        lease.labels_mut().extend(self.labels.clone());
+        lease.labels_mut().insert(MANAGED_BY.into(), PLIMSOLL.into());
+        lease.annotations_mut().extend(self.content.annotations());
+        let now = Some(MicroTime(Timestamp::now()));
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.as_ref() != Some(&self.identity.name) {
+            spec.holder_identity = Some(self.identity.name.clone());
             spec.acquire_time = now.clone();
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
@@ -163,11 +127,84 @@ impl Holder<'_> {
     }
 }
 
-fn has(lease: &Lease, notes: &Notes) -> bool {
-    notes.iter().all(|(key, value)| lease.annotations().get(key) == Some(value))
+struct LeaseReconciler<'a> {
+    holder: Holder<'a>,
+    last_change: LastChange,
+    renew_at: Instant,
+    poll: Interval,
 }
 
-fn released(mut lease: Lease) -> Lease {
-    lease.spec.get_or_insert_default().holder_identity = None;
-    lease
+impl Reconciler for LeaseReconciler<'_> {
+    type Error = Error;
+
+    async fn reconcile(&mut self) -> Result<Action, Error> {
+        let claim = *self.holder.claim.borrow_and_update();
+        let read = self.holder.lease.read();
+        let read = read.as_ref().map(|lease| &lease.object);
+        let is_ours = read.and_then(holder_of) == Some(&self.holder.identity.name);
+        let others = read.filter(|lease| !is_ours && holder_of(lease).is_some());
+        let others_until = others.map(|lease| self.last_change.expiry(lease));
+
+        let was_held = self.holder.term.is_held();
+        // Work stops before the release is sent.
+        if others.is_some() || claim != Claim::Hold || !was_held {
+            self.holder.term.end();
+        }
+        match (claim, read) {
+            (Claim::Hold, _) if others_until > Some(Instant::now()) => {
+                Ok(Action::await_change().requeue_at(others_until))
+            }
+            (Claim::Hold, _) => self.hold(read, is_ours).await,
+            (Claim::Yield | Claim::Resign, Some(read)) if is_ours => self.release(read, was_held).await,
+            (Claim::Yield, _) => Ok(Action::await_change()),
+            (Claim::Resign, _) => Ok(Action::stop()),
+        }
+    }
+
+    async fn changed(&mut self) {
+        let Holder { lease, claim, content, term, .. } = &mut self.holder;
+        let stored = lease.peek();
+        let needs_attention = async {
+            // Without a term there is nothing to keep current, and no work to stop.
+            if !term.is_held() {
+                return std::future::pending().await;
+            }
+            loop {
+                self.poll.tick().await;
+                if !term.is_held() || stored.as_ref().is_some_and(|stored| content.is_outdated(stored)) {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            () = lease.changed() => {}
+            Ok(()) = claim.changed() => {}
+            () = needs_attention => {}
+        }
+    }
+}
+
+impl LeaseReconciler<'_> {
+    async fn hold(&mut self, read: Option<&Lease>, is_ours: bool) -> Result<Action, Error> {
+        let holder = &self.holder;
+        let is_current = read.is_none_or(|lease| is_ours && !holder.content.is_outdated(lease));
+        if !holder.term.is_held() {
+            holder.content.start_term(read);
+        } else if is_current && Instant::now() < self.renew_at {
+            return Ok(Action::await_change().requeue_at(self.renew_at));
+        }
+        let sent = Instant::now();
+        holder.write(read, &holder.renewed(read)).await?;
+        holder.term.extend(sent + term_length(holder.identity.lease_duration));
+        self.renew_at = sent + holder.identity.lease_duration / 3;
+        Ok(Action::await_change().requeue_at(self.renew_at).wrote(true))
+    }
+
+    async fn release(&self, read: &Lease, was_held: bool) -> Result<Action, Error> {
+        // A last renewal gives the next holder a whole duration in which to confirm the clusters.
+        let mut released = if was_held { self.holder.renewed(Some(read)) } else { read.clone() };
+        released.spec.get_or_insert_default().holder_identity = None;
+        self.holder.write(Some(read), &released).await?;
+        Ok(Action::await_change().wrote(true))
+    }
 }

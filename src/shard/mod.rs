@@ -1,17 +1,14 @@
-//! Leases: which replica serves which cluster, and whether anyone does.
+//! Leases: which replica serves which cluster, and whether its stored status is confirmed.
 
 mod assignment;
-mod doubts;
+mod confirmations;
 mod holder;
-pub mod liveness;
+pub mod lease;
 mod replica;
-mod tenure;
+mod term;
 
 pub use assignment::{SHARDS, shard_of};
-pub use doubts::Doubts;
-pub use holder::{Claim, Holder, Identity, Notes};
-pub use replica::{Replica, Scope, Shard};
-pub use tenure::Tenure;
-
-/// Label on our Leases: `shard`, `member` or `hcco`.
-pub const ROLE: &str = "plimsoll.dev/lease";
+pub use confirmations::{Confirmation, Confirmations, Confirmed};
+pub use holder::{Claim, Holder, Identity, LeaseContent};
+pub use replica::{Replica, Shard};
+pub use term::LeaseTerm;

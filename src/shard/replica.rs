@@ -10,25 +10,20 @@ use futures::stream::FuturesUnordered;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use prometheus::IntGaugeVec;
+use serde_json::json;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::assignment::assign;
-use super::doubts::UNCONFIRMED;
-use super::holder::{Sighting, holder_of};
-use super::{Claim, Doubts, Holder, Identity, Notes, ROLE, SHARDS, Tenure};
+use super::confirmations::{Now, UNCONFIRMED};
+use super::holder::LastChange;
+use super::lease::{NAMESPACES, Scope, holder_of, is_member};
+use super::{Claim, Confirmations, Holder, Identity, LeaseContent, LeaseTerm, SHARDS};
 use crate::k8s::{Index, Key, path, write};
-use crate::text::sha256;
 
-/// Label: tells apart installations that serve different namespaces.
-const SCOPE: &str = "plimsoll.dev/scope";
-/// Annotation on a shard's Lease: the namespaces that it covers. Empty means all.
-pub(super) const NAMESPACES: &str = "plimsoll.dev/namespaces";
 /// At the start, the Leases that unlock work go first.
 const IDLE_SHARD_DELAY: Duration = Duration::from_millis(250);
-
-/// A shard's doubts end one by one, and each change of its notes costs a write.
-const NOTES_INTERVAL: Duration = Duration::from_millis(500);
+const METRICS_INTERVAL: Duration = Duration::from_secs(1);
 
 static OWNED: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     prometheus::register_int_gauge_vec!(
@@ -39,47 +34,10 @@ static OWNED: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     .expect("the metric's name is valid, and registered once")
 });
 
-/// The replicas that serve the same namespaces, and share one set of Leases.
-pub struct Scope {
-    lease_namespace: String,
-    namespaces: String,
-    id: String,
-}
-
-impl Scope {
-    /// `namespaces` must be sorted.
-    pub fn new(lease_namespace: &str, namespaces: &[String]) -> Self {
-        let namespaces = namespaces.join(",");
-        let id = if namespaces.is_empty() { "all".into() } else { sha256(&namespaces)[..8].into() };
-        Self { lease_namespace: lease_namespace.into(), namespaces, id }
-    }
-
-    /// Selects this scope's Leases.
-    pub fn path(&self) -> String {
-        path::with(
-            &path::collection::<Lease>(&self.lease_namespace),
-            "labelSelector",
-            &format!("{SCOPE}={}", self.id),
-        )
-    }
-
-    fn labels(&self, role: &str) -> BTreeMap<String, String> {
-        BTreeMap::from([(ROLE.into(), role.into()), (SCOPE.into(), self.id.clone())])
-    }
-
-    fn key(&self, suffix: &str) -> Key {
-        Key::new(&self.lease_namespace, format!("plimsoll-{}-{suffix}", self.id))
-    }
-}
-
-pub(super) fn shard_suffix(shard: usize) -> String {
-    format!("shard-{shard}")
-}
-
 /// What a shard's Lease and its clusters' tasks share.
 pub struct Shard {
-    pub tenure: Tenure,
-    pub doubts: Doubts,
+    pub term: LeaseTerm,
+    pub confirmations: Confirmations,
 }
 
 pub struct Replica<'a> {
@@ -90,10 +48,36 @@ pub struct Replica<'a> {
     /// Notified whenever `leases` changes.
     pub leases_changed: &'a Notify,
     pub shards: &'a [Shard; SHARDS],
-    /// The clusters of a shard that have been judged before.
-    pub judged_in: &'a dyn Fn(usize) -> Vec<Key>,
-    pub grace: Duration,
+    /// Whether a cluster has been judged before.
+    pub has_verdict: &'a dyn Fn(&Key) -> bool,
 }
+
+struct ShardContent<'a> {
+    replica: &'a Replica<'a>,
+    confirmations: &'a Confirmations,
+}
+
+impl LeaseContent for ShardContent<'_> {
+    fn start_term(&self, earlier: Option<&Lease>) {
+        self.confirmations.inherit(earlier, self.replica.has_verdict, Now::get());
+    }
+
+    fn annotations(&self) -> BTreeMap<String, String> {
+        BTreeMap::from([
+            (NAMESPACES.into(), self.replica.scope.namespaces.clone()),
+            (UNCONFIRMED.into(), json!(self.confirmations.listed(Now::get())).to_string()),
+        ])
+    }
+
+    fn is_outdated(&self, stored: &Lease) -> bool {
+        self.confirmations.differ_from(stored, Now::get())
+    }
+}
+
+/// A member's Lease says only that it is alive.
+struct MemberContent;
+
+impl LeaseContent for MemberContent {}
 
 impl Replica<'_> {
     /// Runs until `stop` completes, and then hands everything back.
@@ -109,80 +93,62 @@ impl Replica<'_> {
         });
         // Unlike `join_all`, it polls only the holder that was woken.
         let holders = FuturesUnordered::from_iter(holders).count();
-        let steer = async {
-            tokio::select! { () = stop => {}, () = self.steer(&claims) => {} }
-            claims.iter().chain([&membership]).for_each(|claim| _ = claim.send_replace(Claim::Resign));
+        let claim_until_stopped = async {
+            tokio::select! { () = stop => {}, () = self.claim_our_share(&claims) => {} }
+            for claim in claims.iter().chain([&membership]) {
+                claim.send_replace(Claim::Resign);
+            }
         };
-        tokio::join!(biased; steer, holders, self.belong(membership.subscribe()));
+        tokio::join!(biased; claim_until_stopped, holders, self.hold_membership(membership.subscribe()));
     }
 
     async fn hold_shard(&self, number: usize, claim: watch::Receiver<Claim>) {
-        let (shard, notes) = (&self.shards[number], watch::Sender::default());
+        let shard = &self.shards[number];
         let holder = Holder {
             identity: self.identity,
-            lease: self.leases.track(&self.scope.key(&shard_suffix(number))),
+            lease: self.leases.track(&self.scope.shard_lease(number)),
             labels: self.scope.labels("shard"),
             claim,
-            notes: notes.subscribe(),
-            before_term: &|earlier| {
-                shard.doubts.inherit(earlier, (self.judged_in)(number).into_iter(), self.grace);
-                notes.send_replace(self.notes_on(shard));
-            },
-            tenure: &shard.tenure,
+            content: &ShardContent { replica: self, confirmations: &shard.confirmations },
+            term: &shard.term,
         };
-        let keep_notes = async {
-            loop {
-                shard.doubts.changed.notified().await;
-                sleep(NOTES_INTERVAL).await;
-                notes.send_replace(self.notes_on(shard));
-            }
-        };
-        tokio::select! { () = holder.run() => {}, () = keep_notes => {} }
+        holder.run().await;
     }
 
-    async fn belong(&self, claim: watch::Receiver<Claim>) {
-        let member = self.scope.key(&format!("member-{}", &sha256(&self.identity.name)[..10]));
+    async fn hold_membership(&self, claim: watch::Receiver<Claim>) {
+        let member = self.scope.member_lease(&self.identity.name);
         let holder = Holder {
             identity: self.identity,
             lease: self.leases.track(&member),
             labels: self.scope.labels("member"),
             claim,
-            notes: watch::Sender::default().subscribe(),
-            before_term: &|_| {},
-            tenure: &Tenure::vacant(),
+            content: &MemberContent,
+            term: &LeaseTerm::vacant(),
         };
         holder.run().await;
         _ = self.identity.client.delete(&path::object::<Lease>(&member), None).await;
     }
 
-    fn notes_on(&self, shard: &Shard) -> Notes {
-        Notes::from([
-            (NAMESPACES.into(), self.scope.namespaces.clone()),
-            (UNCONFIRMED.into(), shard.doubts.annotation()),
-        ])
-    }
-
     /// Keeps our claims equal to our share among the members that are alive.
-    async fn steer(&self, claims: &[watch::Sender<Claim>; SHARDS]) {
-        let (mut sightings, mut last_members) = (BTreeMap::<String, Sighting>::new(), Vec::new());
+    async fn claim_our_share(&self, claims: &[watch::Sender<Claim>; SHARDS]) {
+        let mut last_changes = BTreeMap::<String, LastChange>::new();
+        let mut last_members = Vec::new();
         loop {
             let mut others = self.leases.all("");
-            others.retain(|lease| {
-                lease.labels().get(ROLE).is_some_and(|role| role == "member")
-                    && holder_of(lease) != Some(&self.identity.name)
-            });
-            sightings.retain(|name, _| others.iter().any(|lease| lease.name_any() == *name));
+            others.retain(|lease| is_member(lease) && holder_of(lease) != Some(&self.identity.name));
+            last_changes.retain(|name, _| others.iter().any(|lease| lease.name_any() == *name));
 
-            let (now, mut members, mut dead) = (Instant::now(), vec![self.identity.name.clone()], None);
-            let mut wake_at = now + Duration::from_secs(1);
+            let now = Instant::now();
+            let mut members = vec![self.identity.name.clone()];
+            let mut abandoned = None;
+            let mut wake_at = now + METRICS_INTERVAL;
             for lease in &others {
-                match (sightings.entry(lease.name_any()).or_default().expiry(lease), holder_of(lease)) {
-                    (expiry, _) if expiry + self.identity.lease_duration <= now => dead = Some(lease),
-                    (expiry, Some(holder)) if expiry > now => {
-                        members.push(holder.to_owned());
-                        wake_at = wake_at.min(expiry);
-                    }
-                    _ => {}
+                let expiry = last_changes.entry(lease.name_any()).or_default().expiry(lease);
+                if expiry + self.identity.lease_duration <= now {
+                    abandoned = Some(lease);
+                } else if let Some(holder) = holder_of(lease).filter(|_| expiry > now) {
+                    members.push(holder.to_owned());
+                    wake_at = wake_at.min(expiry);
                 }
             }
             if members != last_members {
@@ -197,16 +163,21 @@ impl Replica<'_> {
                 }
                 last_members = members;
             }
-            OWNED
-                .with_label_values(&[&self.scope.id])
-                .set(self.shards.iter().filter(|shard| shard.tenure.is_held()).count() as i64);
+            self.export();
 
-            // Litter from a killed replica. One that was only cut off creates its Lease again.
-            if let Some(lease) = dead {
-                _ = tokio::time::timeout_at(wake_at, write::delete(&self.identity.client, &lease.object))
-                    .await;
+            // Left by a killed replica. One that was only cut off creates its Lease again.
+            if let Some(lease) = abandoned {
+                _ = timeout_at(wake_at, write::delete(&self.identity.client, &lease.object)).await;
             }
-            _ = tokio::time::timeout_at(wake_at, self.leases_changed.notified()).await;
+            _ = timeout_at(wake_at, self.leases_changed.notified()).await;
+        }
+    }
+
+    fn export(&self) {
+        let held = self.shards.iter().filter(|shard| shard.term.is_held()).count();
+        OWNED.with_label_values(&[&self.scope.id]).set(held as i64);
+        for shard in self.shards {
+            shard.confirmations.export(shard.term.is_held());
         }
     }
 }

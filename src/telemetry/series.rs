@@ -4,6 +4,7 @@
 //! become gauges during a scrape.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
@@ -30,6 +31,12 @@ pub struct Sample {
     gauge: &'static Gauge,
     labels: Box<str>,
     value: f64,
+}
+
+impl fmt::Debug for Sample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{{{}}} {}", self.gauge.name, self.labels.replace(SEPARATOR, ","), self.value)
+    }
 }
 
 struct Entry {

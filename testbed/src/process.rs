@@ -13,10 +13,10 @@ use rustix::process::{Pid, Signal, kill_process};
 
 /// Runs a shell line once our end of a pipe closes. The kernel closes it however we die, which
 /// covers Ctrl-C, `kill -9` and values in statics, where no destructor runs.
-struct Undertaker(Child);
+struct Reaper(Child);
 
-impl Undertaker {
-    fn hire(line: &str, argument: impl AsRef<OsStr>) -> Result<Self> {
+impl Reaper {
+    fn start(line: &str, argument: impl AsRef<OsStr>) -> Result<Self> {
         let mut shell = Command::new("/bin/sh");
         shell.arg("-c").arg(format!("read -r _; {line}")).arg("sh").arg(argument);
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
@@ -24,7 +24,7 @@ impl Undertaker {
     }
 }
 
-impl Drop for Undertaker {
+impl Drop for Reaper {
     fn drop(&mut self) {
         _ = self.0.kill();
         _ = self.0.wait();
@@ -34,7 +34,7 @@ impl Drop for Undertaker {
 /// A running program whose output goes to a file.
 pub struct Process {
     /// Dismissed once the child is reaped, because its id may then be reused.
-    undertaker: Option<Undertaker>,
+    reaper: Option<Reaper>,
     child: Child,
     log: PathBuf,
 }
@@ -44,8 +44,8 @@ impl Process {
         let file = File::options().create(true).append(true).open(log)?;
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).process_group(0);
         let child = command.spawn().with_context(|| format!("cannot start {:?}", command.get_program()))?;
-        let mut process = Self { undertaker: None, child, log: log.to_owned() };
-        process.undertaker = Some(Undertaker::hire("kill -9 \"$1\"", process.id().to_string())?);
+        let mut process = Self { reaper: None, child, log: log.to_owned() };
+        process.reaper = Some(Reaper::start("kill -9 \"$1\"", process.id().to_string())?);
         Ok(process)
     }
 
@@ -58,14 +58,14 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        anyhow::ensure!(self.undertaker.is_some(), "the process has exited");
+        anyhow::ensure!(self.reaper.is_some(), "the process has exited");
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
     pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
         let status = self.child.try_wait()?;
         if status.is_some() {
-            self.undertaker = None;
+            self.reaper = None;
         }
         Ok(status)
     }
@@ -94,7 +94,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         _ = self.child.kill();
-        self.undertaker = None;
+        self.reaper = None;
         _ = self.child.wait();
     }
 }
@@ -102,15 +102,15 @@ impl Drop for Process {
 /// A private temporary folder.
 pub struct Scratch {
     folder: tempfile::TempDir,
-    _undertaker: Undertaker,
+    _reaper: Reaper,
 }
 
 impl Scratch {
     pub fn new() -> Result<Self> {
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("plimsoll-").permissions(private).tempdir()?;
-        // The pause lets the other undertakers stop the programs that write here.
-        Ok(Self { _undertaker: Undertaker::hire("sleep 1; rm -rf -- \"$1\"", folder.path())?, folder })
+        // The pause lets the other reapers stop the programs that write here.
+        Ok(Self { _reaper: Reaper::start("sleep 1; rm -rf -- \"$1\"", folder.path())?, folder })
     }
 
     pub fn path(&self) -> &Path {

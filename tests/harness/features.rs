@@ -36,7 +36,7 @@ impl FeatureBed {
     /// Always under one name, so that it resumes at once after a kill.
     pub fn start(&self, flags: &[&str]) -> Daemon {
         let gates = "--feature-gates=OSRollout=true,KernelModules=true,SharedVolumes=true";
-        self.enforcing_manager(&[&[gates, "--replica-name=only", "--guest-grace-period=20s"], flags].concat())
+        self.manager(&[&[gates, "--replica-name=only", "--guest-grace-period=20s"], flags].concat())
     }
 
     pub fn in_guest(&self) -> &Api {

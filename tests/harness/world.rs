@@ -79,8 +79,8 @@ impl World {
     }
 
     /// A manager that only reports, so that a test may add any node.
-    pub fn manager(&self, flags: &[&str]) -> Daemon {
-        self.enforcing_manager(&[flags, &["--default-enforcement=Off"]].concat())
+    pub fn reporting_manager(&self, flags: &[&str]) -> Daemon {
+        self.manager(&[flags, &["--default-enforcement=Off"]].concat())
     }
 
     /// One of the operator's commands, in the test's namespace.
@@ -95,7 +95,8 @@ impl World {
         run(&mut self.cli_command(line))
     }
 
-    pub fn enforcing_manager(&self, flags: &[&str]) -> Daemon {
+    /// With the default settings, and so enforcing.
+    pub fn manager(&self, flags: &[&str]) -> Daemon {
         Daemon::start(self.manager_command().arg(GATE).args(flags))
     }
 
@@ -120,7 +121,6 @@ impl World {
         command.args([
             "hcco",
             GATE,
-            "--default-enforcement=Off",
             "--namespace",
             &cluster.control_plane_namespace(),
             "--hosted-control-plane",

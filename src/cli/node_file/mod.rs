@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::guest::SlimNode;
 use crate::k8s::yaml;
-use crate::text::{decode, quote};
+use crate::message::quote;
 
 const MAX_BYTES: u64 = 1 << 30;
 
@@ -20,11 +20,12 @@ pub fn read(input: impl Read) -> Result<Vec<SlimNode>> {
     let mut bytes = Vec::new();
     ensure!(input.take(MAX_BYTES).read_to_end(&mut bytes)? as u64 != MAX_BYTES, "it is larger than 1 GiB");
     // Everything that decides a verdict is ASCII, so a legacy code page does no harm.
-    let text = decode(&bytes).or_else(|error| {
-        if bytes.contains(&0) { Err(error) } else { Ok(String::from_utf8_lossy(&bytes).into()) }
-    })?;
-    let text =
-        without_colours(&text).replace("\r\n", "\n").replace('\r', "\n").replace(['\u{feff}', '\u{1a}'], "");
+    let (text, is_malformed) = yaml::decode_lossy(&bytes);
+    ensure!(!(is_malformed && bytes.contains(&0)), "it is not text, or its UTF-16 is cut off");
+    // Removing escapes would also remove these, and hide the gap that a crash can leave in a file.
+    ensure!(!text.contains('\0'), "it holds NUL bytes, so it is damaged or is not text");
+    let text = without_colours(&text)?;
+    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "");
     // Blanked and not removed, so that errors give the file's own line numbers.
     let text: String =
         text.split_inclusive('\n').map(|line| if is_terminal_litter(line) { "\n" } else { line }).collect();
@@ -41,7 +42,8 @@ pub fn read(input: impl Read) -> Result<Vec<SlimNode>> {
 
     let mut by_name: BTreeMap<String, SlimNode> = BTreeMap::new();
     for node in nodes {
-        let (name, info) = (node.name().to_owned(), node.status.node_info.clone());
+        let name = node.name().to_owned();
+        let info = node.status.node_info.clone();
         let earlier = by_name.insert(name.clone(), node);
         ensure!(
             earlier.is_none_or(|earlier| earlier.status.node_info == info),
@@ -52,16 +54,12 @@ pub fn read(input: impl Read) -> Result<Vec<SlimNode>> {
     Ok(by_name.into_values().collect())
 }
 
-/// Drops the colour codes of kubecolor and of terminal recordings. Other escapes stay, to be refused.
-fn without_colours(text: &str) -> String {
-    let mut pieces = text.split("\x1b[");
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |plain, piece| {
-        match piece.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m') {
-            Some(rest) => plain + rest,
-            None => plain + "\x1b[" + piece,
-        }
-    })
+/// Drops the colour codes of kubecolor and of terminal recordings.
+fn without_colours(text: &str) -> Result<String> {
+    // Other kinds of escape can swallow any amount of what follows them, rows included.
+    let has_other_escapes = text.split('\x1b').skip(1).any(|rest| !rest.starts_with('['));
+    ensure!(!has_other_escapes, "it holds terminal escapes other than colours");
+    Ok(anstream::adapter::strip_str(text).to_string())
 }
 
 /// A prompt, with or without the command, or a Markdown fence.
@@ -83,7 +81,7 @@ fn is_terminal_litter(line: &str) -> bool {
 
 fn from_documents(text: &str) -> Result<Vec<SlimNode>> {
     let mut nodes = Vec::new();
-    for mut document in yaml::documents(text).map_err(anyhow::Error::msg)? {
+    for mut document in yaml::documents(text)? {
         let kind = document["kind"].as_str().map(str::to_owned);
         let items = match kind.as_deref() {
             Some("Node") => vec![document],

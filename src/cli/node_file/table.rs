@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::guest::{NodeCondition, SlimNode};
+use crate::guest::{FAKE_OS_IMAGE, NodeCondition, SlimNode};
 use crate::k8s::Key;
-use crate::text::quote;
+use crate::message::quote;
 
 const HEADER: [&str; 5] = ["NAME", "STATUS", "ROLES", "AGE", "VERSION"];
 
@@ -93,6 +93,9 @@ fn node(name: &str, status: &str, rest: &[&str]) -> SlimNode {
         |word: &&&str| **word != "<none>" && !word.contains('=') && word.parse::<IpAddr>().is_err();
     node.status.node_info.kubelet_version =
         rest.first().filter(may_be_version).map(ToString::to_string).unwrap_or_default();
+    if rest.join(" ").contains(FAKE_OS_IMAGE) {
+        node.status.node_info.os_image = FAKE_OS_IMAGE.into();
+    }
     // What --show-labels adds.
     let labels =
         rest.last().into_iter().flat_map(|word| word.split(',')).filter_map(|pair| pair.split_once('='));

@@ -9,48 +9,68 @@ use super::{Selected, Target};
 use crate::cli::output;
 use crate::k8s::Backoff;
 use crate::k8s::apply::{ObjectId, Outcome};
-use crate::payload::{Pass, Step};
+use crate::payload::{Obstacle, Pass, Step};
 
-/// A refusal that outlasts this many passes with no progress will not mend itself.
-const ATTEMPTS: usize = 3;
+/// A failure that is not transient ends the command after this many passes with no progress.
+const MAX_ATTEMPTS: usize = 3;
 
 pub async fn run(selected: &Selected, target: &Target, timeout: Duration) -> anyhow::Result<ExitCode> {
-    let (total, started) = (selected.documents.len(), Instant::now());
-    let (shown, done) = (RefCell::new(BTreeSet::new()), Cell::new(0));
-    let progress = |id: &ObjectId, step: Step, _| {
-        let is_new = shown.borrow_mut().insert(id.clone());
-        done.set(done.get() + usize::from(is_new && step != Step::Pruned));
-        let word = match step {
-            Step::Applied(Outcome::Unchanged) if !is_new => return,
-            Step::Applied(Outcome::Unchanged) => "unchanged",
-            Step::Applied(Outcome::Created) => "created",
-            Step::Applied(Outcome::Updated | Outcome::Mended) => "configured",
-            Step::Deleted => "deleted",
-            Step::Pruned => "pruned",
-        };
-        _ = output::print(&format!("[{} of {total}] {id} {word}\n", done.get()));
-    };
-    let Selected { documents, has_run_levels } = selected;
+    let started = Instant::now();
+    let progress =
+        Progress { total: selected.documents.len(), done: Cell::new(0), printed: RefCell::default() };
+    let on_progress = |id: &ObjectId, step: Step, _is_done: bool| progress.print(id, step);
     let pass = Pass {
         client: &target.client,
-        documents,
-        has_run_levels: *has_run_levels,
+        documents: &selected.documents,
+        has_run_levels: selected.has_run_levels,
         phase: target.phase,
         inventory: target.inventory.as_ref(),
-        progress: &progress,
+        progress: &on_progress,
     };
 
-    let (mut backoff, mut last, mut repeats) = (Backoff::up_to(Duration::from_secs(5)), None, 0);
+    let mut backoff = Backoff::up_to(Duration::from_secs(5));
+    let mut last_result: Option<(usize, Obstacle)> = None;
+    let mut attempts = 0;
     while let Err(obstacle) = pass.run().await {
-        repeats = if last.replace((done.get(), obstacle.clone())) == last { repeats + 1 } else { 1 };
-        if started.elapsed() >= timeout || !obstacle.may_pass && repeats == ATTEMPTS {
+        let result = Some((progress.done.get(), obstacle.clone()));
+        attempts = if result == last_result { attempts + 1 } else { 1 };
+        last_result = result;
+
+        let is_stuck = !obstacle.may_pass && attempts == MAX_ATTEMPTS;
+        if is_stuck || started.elapsed() >= timeout {
             output::note(&format!("error: {}", obstacle.message));
             return Ok(ExitCode::FAILURE);
         }
-        if repeats == 1 && obstacle.may_pass {
+        if attempts == 1 && obstacle.may_pass {
             output::note(&format!("Waiting for {}", obstacle.message));
         }
         tokio::time::sleep(backoff.delay()).await;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Prints a line for each object, and another only if a later pass changes it.
+struct Progress {
+    total: usize,
+    done: Cell<usize>,
+    printed: RefCell<BTreeSet<ObjectId>>,
+}
+
+impl Progress {
+    fn print(&self, id: &ObjectId, step: Step) {
+        let is_new = self.printed.borrow_mut().insert(id.clone());
+        if is_new && step != Step::Pruned {
+            self.done.set(self.done.get() + 1);
+        }
+        let word = match step {
+            Step::Applied(Outcome::Unchanged) if !is_new => return,
+            Step::Applied(Outcome::Unchanged) => "unchanged",
+            Step::Applied(Outcome::Created) => "created",
+            Step::Applied(Outcome::Updated | Outcome::Repaired) => "configured",
+            Step::Deleted => "deleted",
+            Step::Pruned => "pruned",
+        };
+        // A closed pipe must not stop an apply halfway.
+        _ = output::print(&format!("[{} of {}] {id} {word}\n", self.done.get(), self.total));
+    }
 }

@@ -3,6 +3,7 @@
 mod apply;
 mod diff;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -14,9 +15,11 @@ use serde::Serialize;
 use super::connection::ConnectionArgs;
 use super::daemon;
 use super::output::{self, Cell, FormatArgs};
+use crate::k8s::Client;
 use crate::k8s::apply::ObjectId;
 use crate::payload::{
-    self, Action, Cache, Document, Files, Image, Inventory, Registries, Selection, pull_secret,
+    self, Action, Cache, Document, Files, Image, Inventory, Payload, Phase, Record, Registries, Selection,
+    pull_secret,
 };
 
 /// List, compare or apply a payload of manifests
@@ -66,7 +69,7 @@ struct SourceArgs {
     #[arg(long)]
     profile: Option<String>,
     /// With a profile: the cluster's feature set
-    #[arg(long, requires = "profile", default_value = "Default", value_name = "SET", value_parser = crate::mode::feature_set)]
+    #[arg(long, requires = "profile", default_value = "Default", value_name = "SET", value_parser = crate::settings::feature_set)]
     feature_set: &'static str,
     /// With a profile: the capabilities that are enabled [default: none]
     #[arg(long, requires = "profile", value_delimiter = ',', value_name = "A,B")]
@@ -102,50 +105,58 @@ struct Selected {
 pub async fn run(args: Args) -> Result<ExitCode> {
     match args.verb {
         Verb::List { source, format } => {
-            list(&source.select(None).await?, &format).map(|()| ExitCode::SUCCESS)
+            list(&source.select(None).await?, &format)?;
+            Ok(ExitCode::SUCCESS)
         }
         Verb::Diff { source, target } => {
-            diff::run(&source.select(Some(&target)).await?, &target.open().await?).await
+            let selected = source.select(Some(&target)).await?;
+            diff::run(&selected, &target.open().await?).await
         }
         Verb::Apply { source, target, timeout } => {
-            apply::run(&source.select(Some(&target)).await?, &target.open().await?, timeout).await
+            let selected = source.select(Some(&target)).await?;
+            apply::run(&selected, &target.open().await?, timeout).await
         }
     }
 }
 
 impl SourceArgs {
     async fn select(&self, target: Option<&TargetArgs>) -> Result<Selected> {
+        let may_prune = target.is_some_and(|target| target.inventory.is_some());
+        self.load_and_filter(may_prune).await.with_context(|| format!("cannot load {}", self.source))
+    }
+
+    async fn load_and_filter(&self, may_prune: bool) -> Result<Selected> {
+        let payload = self.load().await?;
         let selection = Selection {
             profile: self.profile.clone(),
             feature_set: self.feature_set,
             capabilities: self.capabilities.clone(),
         };
-        let select = async {
-            let payload = match Path::new(&self.source).exists() {
-                true => Arc::new(payload::load(
-                    &Files::from_directory(self.source.as_ref())?,
-                    &self.release_image,
-                    self.profile.as_deref(),
-                )?),
-                false => self.pull(&self.source.parse().context("there is no such directory")?).await?,
-            };
-            if target.is_some_and(|target| target.inventory.is_some()) {
-                selection.check_capabilities(&payload)?;
-            }
-            anyhow::Ok(Selected {
-                documents: selection.of(&payload)?,
-                has_run_levels: payload.version.is_some(),
-            })
-        };
-        select.await.with_context(|| format!("cannot load {}", self.source))
+        if may_prune {
+            selection.check_capabilities(&payload)?;
+        }
+        Ok(Selected { documents: selection.of(&payload)?, has_run_levels: payload.version.is_some() })
     }
 
-    async fn pull(&self, image: &Image) -> Result<Arc<payload::Payload>> {
-        let read = |path: &PathBuf| {
-            std::fs::read(path).map_err(Into::into).and_then(|config| pull_secret::login(&config, image))
-        };
-        let login =
-            self.pull_secret.as_ref().map_or(Ok(RegistryAuth::Anonymous), read).context("--pull-secret")?;
+    async fn load(&self) -> Result<Arc<Payload>> {
+        let directory = Path::new(&self.source);
+        if directory.exists() {
+            let files = Files::from_directory(directory)?;
+            return Ok(Arc::new(payload::load(&files, &self.release_image, self.profile.as_deref())?));
+        }
+        let image = self.source.parse::<Image>().context("there is no such directory")?;
+        self.pull(&image).await
+    }
+
+    fn login(&self, image: &Image) -> Result<RegistryAuth> {
+        match &self.pull_secret {
+            Some(path) => pull_secret::login(&std::fs::read(path)?, image),
+            None => Ok(RegistryAuth::Anonymous),
+        }
+    }
+
+    async fn pull(&self, image: &Image) -> Result<Arc<Payload>> {
+        let login = self.login(image).context("--pull-secret")?;
         let named = vec![image.registry().to_owned()];
         let registries = Registries {
             payload_plain_http_registries: if self.plain_http { named.clone() } else { Vec::new() },
@@ -156,25 +167,21 @@ impl SourceArgs {
 }
 
 struct Target {
-    client: crate::k8s::Client,
+    client: Client,
     inventory: Option<Inventory>,
-    recorded: std::collections::BTreeSet<ObjectId>,
-    phase: payload::Phase,
+    recorded: BTreeSet<ObjectId>,
+    phase: Phase,
 }
 
 impl TargetArgs {
     async fn open(&self) -> Result<Target> {
-        let (client, inventory) =
-            (self.connection.connect().await?.client, self.inventory.as_deref().map(Inventory::named));
+        let client = self.connection.connect().await?.client;
+        let inventory = self.inventory.as_deref().map(Inventory::named);
         let record = match &inventory {
             Some(inventory) => inventory.read(&client).await.context("cannot read the inventory")?,
-            None => Default::default(),
+            None => Record::default(),
         };
-        let phase = if self.update || record.has_completed {
-            payload::Phase::Update
-        } else {
-            payload::Phase::Install
-        };
+        let phase = if self.update || record.has_completed { Phase::Update } else { Phase::Install };
         Ok(Target { client, inventory, recorded: record.all(), phase })
     }
 }
@@ -188,11 +195,11 @@ fn list(selected: &Selected, format: &FormatArgs) -> Result<()> {
         file: &'a str,
         position: usize,
     }
-    let items = Vec::from_iter(selected.documents.iter().map(|d| Item {
-        id: &d.id,
-        action: d.action,
-        file: &d.file,
-        position: d.position,
+    let items = Vec::from_iter(selected.documents.iter().map(|document| Item {
+        id: &document.id,
+        action: document.action,
+        file: &document.file,
+        position: document.position,
     }));
     let cells = |item: &Item| {
         vec![

@@ -2,16 +2,27 @@
 
 use plimsoll_api::Version;
 use plimsoll_api::census::{EnforcementReport, KubeletCensus};
-use plimsoll_api::conditions::reasons;
 
 use crate::kubelet::{Minor, Rule};
-use crate::mode::Enforcement;
+use crate::message::Reason;
+use crate::settings::Enforcement;
 
 #[derive(Debug, PartialEq)]
 pub struct Arming {
     pub armed: Option<Version>,
     /// Why that is not the floor that was asked for: a reason and a message.
-    pub held_back: Option<(&'static str, String)>,
+    pub held_back: Option<(Reason, String)>,
+}
+
+/// How much of the last armed floor stays armed under a new request, whatever the nodes run.
+pub fn carried_floor(
+    floor: Version,
+    action: Enforcement,
+    last: Option<&EnforcementReport>,
+) -> Option<Version> {
+    // Old nodes may have joined under a mere warning, so Deny must earn its floor anew.
+    let last = last.filter(|last| action == Enforcement::Warn || last.action == action.name())?;
+    Some(last.armed?.min(floor))
 }
 
 pub fn decide(
@@ -20,27 +31,22 @@ pub fn decide(
     census: &KubeletCensus,
     last: Option<&EnforcementReport>,
 ) -> Arming {
-    // Old nodes may have joined under a mere warning, so Deny must earn its floor anew.
-    let last_armed = last
-        .filter(|last| action == Enforcement::Warn || last.action == action.name())
-        .and_then(|last| last.armed);
     // After a rollback of the control plane, a floor above it would refuse every supported kubelet.
     let api_server = census.oldest_api_server.or(census.api_server);
-    let last_armed = last_armed
-        .map(|armed| armed.min(floor))
+    let last_armed = carried_floor(floor, action, last)
         .filter(|armed| api_server.is_none_or(|server| Minor::of(*armed) <= Minor::of(server)));
     let (reason, obstacle) = match (api_server, Rule::Minimum(floor).ask(census).reason) {
         _ if last_armed == Some(floor) => return Arming { armed: Some(floor), held_back: None },
-        (None, _) => (reasons::WAITING_FOR_CENSUS, "The API server's version is not known yet.".to_owned()),
+        (None, _) => (Reason::WaitingForCensus, "The API server's version is not known yet.".to_owned()),
         (Some(api_server), _) if floor > api_server => (
-            reasons::ABOVE_API_SERVER,
+            Reason::AboveApiServer,
             format!(
                 "The minimum {floor} is above the API server's {api_server}. Upgrade the control plane or lower it."
             ),
         ),
-        (_, reasons::AS_EXPECTED) => return Arming { armed: Some(floor), held_back: None },
+        (_, Reason::AsExpected) => return Arming { armed: Some(floor), held_back: None },
         _ => (
-            reasons::WAITING_FOR_NODES,
+            Reason::WaitingForNodes,
             format!("The minimum {floor} arms once there are counted nodes and all are known to meet it."),
         ),
     };
@@ -51,18 +57,20 @@ pub fn decide(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kubelet::{Bucket, Tally};
+    use crate::kubelet::{Bucket, NodeCounts};
 
     fn arm(floor: u32, kubelets: &[&str], last: Option<(u32, &str)>) -> (Option<u32>, Option<&'static str>) {
-        let mut census = kubelets.iter().map(|text| (*text, Bucket::of(text))).collect::<Tally>().census();
+        let mut census =
+            kubelets.iter().map(|text| (*text, Bucket::of(text))).collect::<NodeCounts>().census();
         census.api_server = Some(Version::new(1, 34, 3));
         let last = last.map(|(minor, action)| {
             let mut report = EnforcementReport::default();
-            (report.armed, report.action) = (Some(Version::new(1, minor, 0)), action.into());
+            report.armed = Some(Version::new(1, minor, 0));
+            report.action = action.into();
             report
         });
         let arming = decide(Version::new(1, floor, 0), Enforcement::Deny, &census, last.as_ref());
-        (arming.armed.map(|armed| armed.minor), arming.held_back.map(|(reason, _)| reason))
+        (arming.armed.map(|armed| armed.minor), arming.held_back.map(|(reason, _)| reason.as_str()))
     }
 
     #[test]
@@ -82,10 +90,12 @@ mod tests {
 
     #[test]
     fn an_armed_floor_survives_an_api_server_that_emulates_its_minor() {
-        let (floor, mut census, mut last) =
-            (Version::new(1, 33, 2), KubeletCensus::default(), EnforcementReport::default());
+        let floor = Version::new(1, 33, 2);
+        let mut census = KubeletCensus::default();
+        let mut last = EnforcementReport::default();
         census.api_server = Some(Version::new(1, 33, 0));
-        (last.armed, last.action) = (Some(floor), "Deny".into());
+        last.armed = Some(floor);
+        last.action = "Deny".into();
         assert_eq!(decide(floor, Enforcement::Deny, &census, Some(&last)).armed, Some(floor));
     }
 

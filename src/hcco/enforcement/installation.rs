@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use futures::future::select_all;
 use k8s_openapi::api::core::v1::Node;
+use plimsoll_api::Version;
 use serde::de::IgnoredAny;
 use tokio::sync::Notify;
 
 use super::policy::{self, Policy};
-use crate::k8s::apply::{Applier, Outcome, Tenure};
+use crate::k8s::apply::{Applier, Outcome, Ownership};
 use crate::k8s::decode::Revisions;
 use crate::k8s::{Change, Client, Error, Key, Timing, Watcher, path};
 
@@ -18,6 +19,19 @@ const FIELD_MANAGER: &str = "plimsoll-enforcement";
 /// An API server loads policies once a second.
 const PROBE_INTERVAL: Duration = Duration::from_millis(600);
 const PROBES: usize = 25;
+/// After this many refusals by another policy, ours has had time to be loaded too.
+const MASKED_PROBES: usize = 4;
+
+/// What became of a dry run to join an old node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Probe {
+    Refused,
+    /// An API server names only the first policy that refuses.
+    RefusedByOtherPolicy,
+    /// A mutating webhook answers before any policy is asked.
+    RefusedByWebhook,
+    Admitted,
+}
 
 pub struct Installation {
     guest: Client,
@@ -37,6 +51,13 @@ impl Installation {
         Ok(!Watcher::list_once(&self.guest, path::named(&policies, &self.name), Revisions).await?.is_empty())
     }
 
+    /// The floor that the guest's policy holds, if it has one.
+    pub async fn floor(&self) -> Result<Option<Version>, Error> {
+        let [policies, _] = policy::collections();
+        let policy = self.guest.find(&path::member(&policies, &self.name)).await?;
+        Ok(policy.as_ref().and_then(policy::floor_of))
+    }
+
     /// What became of the policy, and of its binding.
     pub async fn install(&self, policy: &Policy<'_>) -> Result<[Outcome; 2], Error> {
         let applier = Applier { client: &self.guest, manager: FIELD_MANAGER };
@@ -44,7 +65,7 @@ impl Installation {
         for (part, (collection, manifest)) in policy::collections().iter().zip(policy.manifests()).enumerate()
         {
             let (outcome, live) =
-                applier.apply(&path::member(collection, &self.name), &manifest, Tenure::Sole).await?;
+                applier.apply(&path::member(collection, &self.name), &manifest, Ownership::Sole).await?;
             self.seen.borrow_mut()[part] = live["metadata"]["resourceVersion"].as_str().map(Into::into);
             outcomes[part] = outcome;
         }
@@ -62,35 +83,51 @@ impl Installation {
         Ok(())
     }
 
-    /// Tries for a while to join an old node, as a dry run. Returns whether this policy refused it.
-    pub async fn refuses_a_join(&self, policy: &Policy<'_>) -> Result<bool, Error> {
+    /// Tries for a while to join an old node, as a dry run.
+    pub async fn probe(&self, policy: &Policy<'_>) -> Result<Probe, Error> {
         let nodes = path::with(&path::collection::<Node>(""), "dryRun", "All");
         let complaint = format!("{}.", policy.complaint());
+        let mut last = Probe::Admitted;
+        let mut masked = 0;
         for _ in 0..PROBES {
             tokio::time::sleep(PROBE_INTERVAL).await;
-            match self.guest.create(&nodes, FIELD_MANAGER, &policy.probe()).await {
-                Err(error) if error.mentions(&self.name) && error.mentions(&complaint) => return Ok(true),
-                Err(error) if !error.mentions("ValidatingAdmissionPolicy") => return Err(error),
-                _ => {}
+            last = match self.guest.create(&nodes, FIELD_MANAGER, &policy.probe()).await {
+                Err(error) if error.mentions(&complaint) && error.mentions(&self.name) => {
+                    return Ok(Probe::Refused);
+                }
+                // Ours, with the floor from before. The error also names the probe, which has the policy's name.
+                Err(error) if error.mentions(&format!("ValidatingAdmissionPolicy '{}'", self.name)) => {
+                    Probe::Admitted
+                }
+                Err(error) if error.mentions("ValidatingAdmissionPolicy") => Probe::RefusedByOtherPolicy,
+                Err(error) if error.mentions("webhook") => Probe::RefusedByWebhook,
+                Err(error) => return Err(error),
+                Ok(_) => Probe::Admitted,
+            };
+            masked = if last == Probe::RefusedByOtherPolicy { masked + 1 } else { 0 };
+            if masked == MASKED_PROBES {
+                break;
             }
         }
-        Ok(false)
+        Ok(last)
     }
 
     /// Notifies `drifted` whenever either object may not be as we left it.
     pub async fn watch(&self, grace: Duration, drifted: &Notify) -> Infallible {
+        // Each watch ends within a grace period, so that one that goes silent is noticed.
+        let timing = Timing { watch: grace, ..Timing::guest(grace) };
         let watches = policy::collections().into_iter().enumerate().map(|(part, collection)| {
             let path = path::named(&collection, &self.name);
-            let mut watcher = Watcher::new(&self.guest, path, Revisions, Timing::guest(grace));
+            let mut watcher = Watcher::new(&self.guest, path, Revisions, timing);
             Box::pin(async move {
                 loop {
                     let revision = match watcher.next().await {
                         Change::Listed(mut found) => found.pop(),
                         Change::Applied(revision) => Some(revision),
                         Change::Deleted(_) => None,
-                        // Whatever broke the watch may also keep us from mending the policy.
-                        Change::Failed(error) if error.code().is_some() => None,
-                        Change::Alive | Change::Failed(_) => continue,
+                        // Whatever broke the watch may also keep us from repairing the policy.
+                        Change::Failed(_) => None,
+                        Change::Alive => continue,
                     };
                     if revision.map(|revision| revision.resource_version) != self.seen.borrow()[part] {
                         drifted.notify_one();

@@ -1,7 +1,8 @@
 //! Keeps an admission policy in the guest that refuses nodes joining below the floor.
 
 mod arming;
-mod guard;
+mod enforce;
+mod exemptions;
 mod installation;
 mod policy;
 
@@ -10,11 +11,15 @@ use std::convert::Infallible;
 use futures::future::LocalBoxFuture;
 use plimsoll_api::Version;
 
-use self::guard::Guard;
+use self::enforce::Enforcing;
 use self::installation::Installation;
+use super::runtime::withdrawal::keep_withdrawn;
 use super::{Context, GuestController};
-use crate::k8s::{Client, Error, Key, Selector};
-use crate::mode::{ENFORCEMENT_CONTROLLER, Enforcement};
+use crate::k8s::{Action, Client, Driver, Error, Key, Reconciler, Selector};
+use crate::mode::ENFORCEMENT_CONTROLLER;
+use crate::settings::Enforcement;
+
+const CONTROLLER: &str = "enforcement";
 
 pub struct Enforcer {
     pub default: Enforcement,
@@ -34,14 +39,23 @@ impl GuestController for Enforcer {
 
     fn run(&self, mut context: Context) -> LocalBoxFuture<'_, Infallible> {
         Box::pin(async move {
-            let mut guard = Guard::new(context.clone());
+            let mut state = enforce::State::inherited(&context);
             let mut request = self.next_request(&mut context, None).await;
             loop {
-                request = tokio::select! {
+                let serving: LocalBoxFuture<Infallible> = match &request {
+                    Some(request) => Box::pin(Enforcing::run(context.clone(), request, &mut state)),
+                    None => {
+                        state = enforce::State::default();
+                        Box::pin(self.keep_off(context.clone()))
+                    }
+                };
+                // A new request cancels the work on the last, so that Off and a lower floor never wait.
+                let next = tokio::select! {
                     biased;
                     next = self.next_request(&mut context, Some(&request)) => next,
-                    never = guard.serve(request.as_ref()) => return never,
+                    never = serving => return never,
                 };
+                request = next;
             }
         })
     }
@@ -72,5 +86,43 @@ impl Enforcer {
             (Some(&request) != current).then_some(request)
         });
         request.await
+    }
+
+    async fn keep_off(&self, context: Context) -> Infallible {
+        let driver = Driver::new(CONTROLLER).max_backoff(context.grace);
+        driver.run_until_stopped(&mut FindUnrecordedPolicy(context.clone())).await;
+        context.reporter.set(|report| &mut report.enforcement, Some(None));
+        keep_withdrawn(self, context).await
+    }
+}
+
+/// The record of a policy is lost with its control plane, so only the guest can say that there is none.
+struct FindUnrecordedPolicy(Context);
+
+impl Reconciler for FindUnrecordedPolicy {
+    type Error = Error;
+
+    async fn reconcile(&mut self) -> Result<Action, Error> {
+        let context = &mut self.0;
+        context.node_state.mark_unchanged();
+        if context.is_installed(ENFORCEMENT_CONTROLLER) {
+            return Ok(Action::stop());
+        }
+        match Installation::of(&context.cluster, &context.guest).exists().await {
+            Ok(true) => context.mark_installed(ENFORCEMENT_CONTROLLER).await,
+            Ok(false) => {}
+            // The guest has no such API, or the credential is only for reading Nodes.
+            Err(error) if error.is_not_found() || error.is_forbidden() => {}
+            Err(error) => return Err(error),
+        }
+        Ok(Action::stop())
+    }
+
+    /// The guest is back, so there is no need to wait out the backoff.
+    async fn changed(&mut self) {
+        let recoveries = self.0.node_state.borrow().recoveries;
+        while self.0.node_state.borrow_and_update().recoveries == recoveries {
+            self.0.nodes_changed().await;
+        }
     }
 }

@@ -1,16 +1,19 @@
 //! The ValidatingAdmissionPolicy that holds a floor. No I/O.
 
+use std::rc::Rc;
+
 use plimsoll_api::Version;
 use plimsoll_api::annotations::{MANAGED_BY, PLIMSOLL};
 use serde_json::{Value, json};
 
 use crate::k8s::apply::Manifest;
+use crate::k8s::sha256;
 use crate::k8s::{Key, Selector, path};
-use crate::mode::Enforcement;
-use crate::text::sha256;
+use crate::settings::Enforcement;
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 const PREFIX: &str = "plimsoll-minimum-kubelet-";
+const COMPLAINT: &str = "is below this cluster's minimum of ";
 /// CEL refuses an expression of more than 100,000 characters.
 const NAMES_PER_EXPRESSION: usize = 300;
 /// etcd refuses an object of more than 1.5 MiB.
@@ -37,7 +40,7 @@ pub struct Policy<'a> {
     ///
     /// They are compiled in, and not a parameter: an API server that has once been left with no
     /// binding to a ConfigMap parameter never reads one again (kubernetes/kubernetes#130887).
-    pub existing: &'a [&'a str],
+    pub existing: &'a [Rc<str>],
 }
 
 impl Policy<'_> {
@@ -57,7 +60,7 @@ impl Policy<'_> {
 
     fn spec(&self) -> Value {
         let Version { major, minor, patch } = self.floor;
-        let chunks: Vec<&[&str]> = self.existing.chunks(NAMES_PER_EXPRESSION).collect();
+        let chunks: Vec<&[Rc<str>]> = self.existing.chunks(NAMES_PER_EXPRESSION).collect();
         let mut variables: Vec<(String, String)> = chunks
             .iter()
             .enumerate()
@@ -101,7 +104,7 @@ impl Policy<'_> {
 
     /// Part of every refusal, by which a probe knows that this floor is the one in force.
     pub fn complaint(&self) -> String {
-        format!("is below this cluster's minimum of {}", self.floor)
+        format!("{COMPLAINT}{}", self.floor)
     }
 
     /// A Node just below the floor, for a dry run.
@@ -113,6 +116,12 @@ impl Policy<'_> {
         };
         json!({"metadata": {"name": self.name}, "status": {"nodeInfo": {"kubeletVersion": format!("v{version}")}}})
     }
+}
+
+/// The floor that a policy in a guest holds.
+pub fn floor_of(policy: &Value) -> Option<Version> {
+    let message = policy["spec"]["validations"][0]["messageExpression"].as_str()?;
+    Version::from_reported(message.split_once(COMPLAINT)?.1)
 }
 
 /// The selector in CEL. JSON strings are CEL strings, so its text stays text.
@@ -131,4 +140,50 @@ fn excluded(selector: Option<&Selector>) -> String {
         )
     });
     format!("({})", terms.collect::<Vec<_>>().join(" && "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn policy(floor: Version, action: Enforcement, existing: &[Rc<str>]) -> Policy<'_> {
+        Policy { name: "policy", floor, action, exclude: None, existing }
+    }
+
+    #[test]
+    fn the_floor_can_be_read_back_and_the_probe_is_just_below_it() {
+        for (floor, probe) in [("1.32.4", "v1.32.3"), ("1.32.0", "v1.31.999"), ("1.0.0", "v0.999.0")] {
+            let policy = policy(floor.parse().unwrap(), Enforcement::Deny, &[]);
+            assert_eq!(floor_of(policy.manifests()[0].object()), Some(policy.floor));
+            assert_eq!(policy.probe()["status"]["nodeInfo"]["kubeletVersion"], probe);
+        }
+        assert_eq!(floor_of(&json!({"spec": {"validations": []}})), None);
+    }
+
+    #[test]
+    fn the_action_is_in_the_binding_and_no_expression_outgrows_cel() {
+        let names: Vec<Rc<str>> = (0..1000).map(|n| format!("{n:0253}").into()).collect();
+        for (action, actions) in
+            [(Enforcement::Deny, json!(["Deny"])), (Enforcement::Warn, json!(["Warn", "Audit"]))]
+        {
+            let [policy, binding] = policy(Version::new(1, 32, 0), action, &names).manifests();
+            assert_eq!(binding.object()["spec"]["validationActions"], actions);
+            let variables = policy.object()["spec"]["variables"].as_array().unwrap();
+            assert!(
+                variables.iter().all(|variable| variable["expression"].as_str().unwrap().len() < 100_000)
+            );
+        }
+    }
+
+    #[test]
+    fn a_selector_becomes_cel() {
+        let labels = "object.metadata.labels";
+        for (selector, cel) in [
+            ("", "false".to_owned()),
+            ("!a", format!(r#"(!(has({labels}) && "a" in {labels}))"#)),
+            ("a=b", format!(r#"((has({labels}) && "a" in {labels} && {labels}["a"] in ["b"]))"#)),
+        ] {
+            assert_eq!(excluded(Selector::parse(selector).unwrap().as_ref()), cel);
+        }
+    }
 }

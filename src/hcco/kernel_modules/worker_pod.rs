@@ -1,147 +1,89 @@
-//! The pod that loads or unloads one module on one node, and what it says afterwards. No I/O.
+//! A pod that loads or unloads one module on one node, as it is read back. No I/O.
 
-use k8s_openapi::api::core::v1::Pod;
+use std::borrow::Cow;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::core::{NamespaceResourceScope, ObjectMeta};
 use kube::{Resource, ResourceExt};
 use plimsoll_api::annotations::{MANAGED_BY, PLIMSOLL};
-use plimsoll_api::kernel_modules::{ModuleEntry, NodeModulesConfig};
-use serde_json::{Value, json};
+use plimsoll_api::kernel_modules::{ModuleEntry, labels};
+use serde::{Deserialize, Serialize};
 
-use crate::guest::SlimNode;
 use crate::k8s::{Key, Selector, path};
-use crate::text::sha256;
 
 pub const FINALIZER: &str = "kmm.node.kubernetes.io/nodemodulesconfig-reconciler";
 /// Where an unloader runs when its Module's namespace is being deleted, and takes no new pods.
-pub const REFUGE: &str = "kube-system";
-const ACTION: &str = "kmm.node.kubernetes.io/worker-action";
-const HASH: &str = "kmm.node.kubernetes.io/worker-hash";
-const CONFIG: &str = "kmm.node.kubernetes.io/worker-config";
-/// The status entry that success stands for, with the boot in which the pod was made.
-const ENTRY: &str = "plimsoll.dev/module-entry";
+pub const FALLBACK_NAMESPACE: &str = "kube-system";
+/// Label: `Load` or `Unload`.
+pub const ACTION: &str = "kmm.node.kubernetes.io/worker-action";
+/// Annotation: the status entry to record on success, with the boot in which the pod was created.
+pub const ENTRY: &str = "plimsoll.dev/module-entry";
 
-/// Paths are arguments, never part of the script.
-const EXTRACT: &str =
-    r#"for path in "$@"; do mkdir -p "/tmp$path" && cp -R "$path/." "/tmp$path" || exit 1; done"#;
-
+/// The path of all our worker pods.
 pub fn collection() -> String {
-    path::with(&path::collection::<Pod>(""), "labelSelector", &format!("{ACTION},{MANAGED_BY}={PLIMSOLL}"))
+    let selector = format!("{ACTION},{MANAGED_BY}={PLIMSOLL}");
+    path::with(&path::collection::<WorkerPod>(""), "labelSelector", &selector)
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Job {
-    pub is_load: bool,
-    pub entry: ModuleEntry,
+/// The fields of a Pod that we read. The full type can take a thousand times the size of its JSON.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorkerPod {
+    pub metadata: ObjectMeta,
+    spec: PodSpec,
+    status: PodStatus,
 }
 
-pub fn key_of(entry: &ModuleEntry) -> Key {
-    Key::new(&entry.namespace, &entry.name)
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    node_name: Option<String>,
 }
 
-impl Job {
-    /// `None` for a pod that speaks for a Module in another namespace.
-    pub fn of(pod: &Pod) -> Option<Self> {
-        let entry: ModuleEntry = serde_json::from_str(pod.annotations().get(ENTRY)?).ok()?;
-        let is_at_home =
-            pod.namespace().is_some_and(|namespace| namespace == entry.namespace || namespace == REFUGE);
-        // Anyone can make such a pod, and its name ends up in labels.
-        let fits = Selector::is_label_key(&plimsoll_api::kernel_modules::labels::version_schedule_pod(
-            &entry.namespace,
-            &entry.name,
-        ));
-        (is_at_home && fits)
-            .then(|| Self { is_load: pod.labels().get(ACTION).is_some_and(|action| action == "Load"), entry })
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatus {
+    phase: Option<String>,
+    start_time: Option<Time>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    restart_count: i32,
+}
+
+impl Resource for WorkerPod {
+    type DynamicType = ();
+    type Scope = NamespaceResourceScope;
+
+    fn kind(_: &()) -> Cow<'_, str> {
+        "Pod".into()
     }
 
-    pub fn pod(&self, node: &SlimNode, owner: &NodeModulesConfig, image: &str, in_refuge: bool) -> Value {
-        let (entry, config) = (&self.entry, &self.entry.config);
-        let modprobe = &config.modprobe;
-        let has_firmware = !modprobe.firmware_path.is_empty();
-        let absolute = |path: &str| format!("/{}", path.trim_matches('/'));
-        let modules =
-            absolute(&format!("{}/lib/modules/{}", modprobe.dir_name, node.status.node_info.kernel_version));
-        let extract = ["/bin/sh", "-c", EXTRACT, "sh", &modules]
-            .map(String::from)
-            .into_iter()
-            .chain(has_firmware.then(|| absolute(&modprobe.firmware_path)));
+    fn group(_: &()) -> Cow<'_, str> {
+        "".into()
+    }
 
-        let mut annotations = json!({
-            ENTRY: json!(entry).to_string(),
-            CONFIG: serde_saphyr::to_string(config).unwrap_or_default(),
-            "kmm.node.kubernetes.io/worker-tolerations": serde_saphyr::to_string(&entry.tolerations).unwrap_or_default(),
-            HASH: sha256(format!("{} {}", self.is_load, json!(entry)))[..16],
-        });
-        if self.is_load && !entry.version.is_empty() {
-            annotations["kmm.node.kubernetes.io/worker-module-version"] = json!(entry.version);
-        }
-        if !modprobe.modules_loading_order.is_empty() {
-            annotations["kmm.node.kubernetes.io/modules-order"] =
-                json!(modprobe.modules_loading_order.join(","));
-        }
-        let mut mounts = vec![
-            ("image", "/tmp", json!({"emptyDir": {}})),
-            (
-                "config",
-                "/etc/kmm-worker",
-                json!({"downwardAPI": {"items": [{"path": "config.yaml", "fieldRef": {"fieldPath": format!("metadata.annotations['{CONFIG}']")}}]}}),
-            ),
-            (
-                "host-modules",
-                "/lib/modules",
-                json!({"hostPath": {"path": "/lib/modules", "type": "Directory"}}),
-            ),
-        ];
-        mounts.extend(has_firmware.then(|| {
-            (
-                "firmware",
-                "/lib/firmware",
-                json!({"hostPath": {"path": "/lib/firmware", "type": "DirectoryOrCreate"}}),
-            )
-        }));
-        let volume = |(name, _, source): &(&str, &str, Value)| {
-            let mut volume = source.clone();
-            volume["name"] = json!(name);
-            volume
-        };
-        let security = match has_firmware && self.is_load {
-            true => json!({"privileged": true, "runAsUser": 0}),
-            false => {
-                json!({"runAsUser": 0, "capabilities": {"add": ["SYS_MODULE"]}, "seLinuxOptions": {"type": "spc_t"}})
-            }
-        };
+    fn version(_: &()) -> Cow<'_, str> {
+        "v1".into()
+    }
 
-        let mut name = format!("kmm-worker-{}-{}", node.name(), entry.name);
-        if in_refuge || name.len() > 253 {
-            name = format!("kmm-worker-{}", &sha256(format!("{} {}", node.name(), key_of(entry)))[..20]);
-        }
-        json!({
-            "metadata": {
-                "namespace": if in_refuge { REFUGE } else { &entry.namespace }, "name": name, "annotations": annotations,
-                "labels": {"kmm.node.kubernetes.io/module.name": entry.name, ACTION: if self.is_load { "Load" } else { "Unload" }, MANAGED_BY: PLIMSOLL},
-                "finalizers": [FINALIZER], "ownerReferences": owner.controller_owner_ref(&()).map(|owner| [owner]),
-            },
-            "spec": {
-                "nodeName": node.name(), "restartPolicy": "OnFailure", "automountServiceAccountToken": false, "terminationGracePeriodSeconds": 0,
-                "serviceAccountName": if in_refuge { "default" } else { &entry.service_account_name },
-                "imagePullSecrets": entry.image_repo_secret.as_ref().filter(|_| !in_refuge).map(|secret| [secret]),
-                // No taint may keep a module from being unloaded.
-                "tolerations": if self.is_load { json!(entry.tolerations) } else { json!([{"operator": "Exists"}]) },
-                "initContainers": [{
-                    "name": "image-extractor", "image": config.container_image, "command": extract.collect::<Vec<_>>(),
-                    "imagePullPolicy": if in_refuge { "IfNotPresent" } else { &config.image_pull_policy },
-                    "volumeMounts": [{"name": "image", "mountPath": "/tmp"}],
-                }],
-                "containers": [{
-                    "name": "worker", "image": image, "securityContext": security, "terminationMessagePolicy": "FallbackToLogsOnError",
-                    "args": ["worker", "kmod", if self.is_load { "load" } else { "unload" }, "/etc/kmm-worker/config.yaml"],
-                    "volumeMounts": mounts.iter().map(|(name, path, _)| json!({"name": name, "mountPath": path, "readOnly": *name == "host-modules"})).collect::<Value>(),
-                }],
-                "volumes": mounts.iter().map(volume).collect::<Value>(),
-            },
-        })
+    fn plural(_: &()) -> Cow<'_, str> {
+        "pods".into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
     /// Not started, or between failed attempts, so it can be cancelled.
     Idle,
@@ -151,23 +93,130 @@ pub enum Stage {
     Failed,
 }
 
-/// modprobe takes milliseconds and a pod's status lags, so any word from the kubelet leaves it open.
-pub fn may_have_run(pod: &Pod) -> bool {
-    pod.status.as_ref().is_some_and(|status| {
-        status.start_time.is_some() || status.phase.as_deref().is_some_and(|phase| phase != "Pending")
-    })
+impl WorkerPod {
+    pub fn node_name(&self) -> Option<&str> {
+        self.spec.node_name.as_deref()
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn stage(&self) -> Stage {
+        let has_restarted = self.status.container_statuses.iter().any(|status| status.restart_count != 0);
+        match self.status.phase.as_deref() {
+            Some("Succeeded") => Stage::Succeeded,
+            Some("Failed") => Stage::Failed,
+            Some("Running") if !has_restarted => Stage::Running,
+            _ => Stage::Idle,
+        }
+    }
+
+    /// modprobe takes milliseconds and a pod's status lags, so it may have run once the kubelet has the pod.
+    pub fn may_have_run(&self) -> bool {
+        self.status.start_time.is_some()
+            || self.status.phase.as_deref().is_some_and(|phase| phase != "Pending")
+    }
 }
 
-pub fn stage_of(pod: &Pod) -> Stage {
-    let status = pod.status.clone().unwrap_or_default();
-    match status.phase.as_deref() {
-        Some("Succeeded") => Stage::Succeeded,
-        Some("Failed") => Stage::Failed,
-        Some("Running")
-            if status.container_statuses.iter().flatten().all(|container| container.restart_count == 0) =>
-        {
-            Stage::Running
+/// A load or an unload of one module.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub is_load: bool,
+    pub entry: ModuleEntry,
+}
+
+impl Job {
+    pub fn load(entry: ModuleEntry) -> Self {
+        Self { is_load: true, entry }
+    }
+
+    pub fn unload(entry: ModuleEntry) -> Self {
+        Self { is_load: false, entry }
+    }
+
+    /// Anyone can create a pod with our labels. `None` for one that names a Module in another
+    /// namespace, or a Module whose name does not fit in node labels.
+    pub fn of(pod: &WorkerPod) -> Option<Self> {
+        let entry: ModuleEntry = serde_json::from_str(pod.annotations().get(ENTRY)?).ok()?;
+        let namespace = pod.namespace()?;
+        if namespace != entry.namespace && namespace != FALLBACK_NAMESPACE {
+            return None;
         }
-        _ => Stage::Idle,
+        if !Selector::is_label_key(&labels::version_schedule_pod(&entry.namespace, &entry.name)) {
+            return None;
+        }
+        let is_load = pod.labels().get(ACTION).is_some_and(|action| action == "Load");
+        Some(Self { is_load, entry })
+    }
+
+    /// Its Module's.
+    pub fn key(&self) -> Key {
+        key_of(&self.entry)
+    }
+}
+
+/// A worker pod, with the job that it runs.
+pub struct Worker<'a> {
+    pub pod: &'a WorkerPod,
+    pub job: Job,
+}
+
+pub fn key_of(entry: &ModuleEntry) -> Key {
+    Key::new(&entry.namespace, &entry.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn it_has_the_path_of_a_pod() {
+        assert_eq!(path::collection::<WorkerPod>("ns"), path::collection::<Pod>("ns"));
+    }
+
+    #[test]
+    fn fields_that_are_not_read_are_not_kept() {
+        let pod: WorkerPod = from_value(json!({"spec": {"nodeName": "n", "volumes": [{}, {}]}})).unwrap();
+        assert_eq!(pod.node_name(), Some("n"));
+        assert_eq!(json!(pod)["spec"], json!({"nodeName": "n"}));
+    }
+
+    #[test]
+    fn the_status_tells_the_stage_and_whether_modprobe_may_have_run() {
+        for (status, stage, may_have_run) in [
+            (json!({}), Stage::Idle, false),
+            (json!({"phase": "Pending"}), Stage::Idle, false),
+            (json!({"phase": "Pending", "startTime": "2026-01-01T00:00:00Z"}), Stage::Idle, true),
+            (json!({"phase": "Running", "containerStatuses": [{"restartCount": 0}]}), Stage::Running, true),
+            (json!({"phase": "Running", "containerStatuses": [{"restartCount": 2}]}), Stage::Idle, true),
+            (json!({"phase": "Succeeded"}), Stage::Succeeded, true),
+            (json!({"phase": "Failed"}), Stage::Failed, true),
+        ] {
+            let pod: WorkerPod = from_value(json!({"status": status})).unwrap();
+            assert_eq!(pod.stage(), stage, "{status}");
+            assert_eq!(pod.may_have_run(), may_have_run, "{status}");
+        }
+    }
+
+    #[test]
+    fn a_pod_has_a_job_only_for_a_module_that_it_may_act_for() {
+        let entry = |name: &str| json!({"namespace": "ns", "name": name}).to_string();
+        for (namespace, action, entry, is_load) in [
+            ("ns", "Load", entry("gpu"), Some(true)),
+            ("ns", "Unload", entry("gpu"), Some(false)),
+            (FALLBACK_NAMESPACE, "Unload", entry("gpu"), Some(false)),
+            ("other", "Load", entry("gpu"), None),
+            ("ns", "Load", entry(&"n".repeat(40)), None),
+            ("ns", "Load", "not JSON".to_owned(), None),
+        ] {
+            let metadata =
+                json!({"namespace": namespace, "labels": {ACTION: action}, "annotations": {ENTRY: entry}});
+            let pod: WorkerPod = from_value(json!({"metadata": metadata})).unwrap();
+            assert_eq!(Job::of(&pod).map(|job| job.is_load), is_load, "{metadata}");
+        }
     }
 }

@@ -3,15 +3,16 @@
 use std::convert::Infallible;
 
 use chrono::Utc;
+use plimsoll_api::conditions::CLUSTER_VERSION_RELEASE_ACCEPTED;
 use plimsoll_api::conditions::ConditionStatus::{self, False, True, Unknown};
-use plimsoll_api::conditions::{CLUSTER_VERSION_RELEASE_ACCEPTED, reasons};
 use plimsoll_api::release::Release;
 
 use super::loading::Loaded;
 use super::{Cluster, decide};
 use crate::kubelet::SkewPolicy;
-use crate::mode::ReleaseSettings;
+use crate::message::{Reason, Verdict};
 use crate::payload::Payload;
+use crate::settings::ReleaseSettings;
 
 #[derive(PartialEq)]
 struct Request {
@@ -21,7 +22,8 @@ struct Request {
 
 impl Cluster<'_> {
     pub(super) async fn admit_requests(&self) -> Infallible {
-        let (mut hcp, mut request) = (self.context.hcp.clone(), None);
+        let mut hcp = self.context.hcp.clone();
+        let mut request = None;
         loop {
             // An unusable setting is no request, so that it never leaves a withdrawn one waiting to start.
             let changed = hcp.until(|hcp| {
@@ -48,14 +50,14 @@ impl Cluster<'_> {
         };
         if self.status.borrow().requested_image != settings.image {
             self.change_status(|status| status.requested_image = settings.image.clone());
-            self.say(Unknown, reasons::RETRIEVING_PAYLOAD, "The release is being fetched.".into());
+            self.set_accepted(Unknown, Reason::RetrievingPayload, "The release is being fetched.".into());
         }
         let in_force = self.status.borrow().desired.clone();
         if in_force.image == settings.image {
             self.change_status(|status| status.desired = decide::as_requested(in_force, settings));
         } else {
             let release = decide::as_requested(Release::default(), settings);
-            let failed = |message| self.say(False, reasons::RETRIEVE_PAYLOAD_FAILED, message);
+            let failed = |message| self.set_accepted(False, Reason::RetrievePayloadFailed, message);
             let Loaded { fetched, documents } = self.load(&release, failed).await;
             self.wait_for_kubelets(&fetched.payload, *policy).await;
             self.change_status(|status| {
@@ -64,9 +66,9 @@ impl Cluster<'_> {
             self.report_pass(0, documents.len(), None);
         }
         let title = decide::title(&self.status.borrow().desired);
-        self.say(
+        self.set_accepted(
             True,
-            reasons::PAYLOAD_LOADED,
+            Reason::PayloadLoaded,
             format!("The release {title} is accepted. Its signatures are not checked."),
         );
         std::future::pending().await
@@ -75,20 +77,17 @@ impl Cluster<'_> {
     async fn wait_for_kubelets(&self, payload: &Payload, policy: SkewPolicy) {
         let mut context = self.context.clone();
         loop {
-            // A verdict may stand through a grace period. A release must not start in one.
-            let census = Some(context.view.borrow_and_update())
-                .filter(|view| !view.is_interrupted)
-                .and_then(|view| view.census());
+            let census = context.node_state.borrow_and_update().live_census();
             if let Some(census) = census {
-                let Some(objection) = decide::objection(payload, policy, &census) else { return };
-                let message = format!("The release waits, and starts by itself. {}", objection.message);
-                self.say(False, objection.reason, message);
+                let Some(blocker) = decide::blocker(payload, policy, &census) else { return };
+                let message = format!("The release waits, and starts by itself. {}", blocker.message);
+                self.set_accepted(False, blocker.reason, message);
             }
-            context.view_changed().await;
+            context.nodes_changed().await;
         }
     }
 
-    fn say(&self, status: ConditionStatus, reason: &str, message: String) {
-        self.context.set_condition(CLUSTER_VERSION_RELEASE_ACCEPTED, status, reason, message);
+    fn set_accepted(&self, status: ConditionStatus, reason: Reason, message: String) {
+        self.context.set_condition(CLUSTER_VERSION_RELEASE_ACCEPTED, &Verdict::new(status, reason, message));
     }
 }

@@ -6,20 +6,20 @@ use plimsoll_api::conditions::ConditionStatus;
 use plimsoll_api::release::{HistoryEntry, MAX_HISTORY, Release, VersionStatus};
 
 use crate::k8s::conditions::timestamp;
-use crate::kubelet::{Answer, Minor, Rule, SkewPolicy};
-use crate::mode::ReleaseSettings;
+use crate::kubelet::{Minor, Rule, SkewPolicy};
+use crate::message::Verdict;
+use crate::message::printable;
 use crate::payload::{Payload, Phase};
-use crate::text::printable;
+use crate::settings::ReleaseSettings;
 
 const COMPLETED: &str = "Completed";
 
-/// What stands against the release. Even one that states no version needs a census without doubt.
-pub fn objection(payload: &Payload, policy: SkewPolicy, census: &KubeletCensus) -> Option<Answer> {
+/// What stands against the release. Even one that states no version needs every kubelet's version to be known.
+pub fn blocker(payload: &Payload, policy: SkewPolicy, census: &KubeletCensus) -> Option<Verdict> {
     let skew = payload.kubernetes.map(|version| Rule::control_plane(policy, Minor::of(version)));
     let rules = skew.into_iter().chain([Rule::Minimum(payload.minimum_kubelet.unwrap_or_default())]);
-    let objections =
-        rules.map(|rule| rule.ask(census)).filter(|answer| answer.status != ConditionStatus::True);
-    objections.min_by_key(|answer| answer.status != ConditionStatus::False)
+    let blockers = rules.map(|rule| rule.ask(census)).filter(|answer| answer.status != ConditionStatus::True);
+    blockers.min_by_key(|answer| answer.status != ConditionStatus::False)
 }
 
 /// `release` with the image, login and filters that are asked for.
@@ -73,7 +73,8 @@ pub fn accept(
 
 pub fn complete(status: &mut VersionStatus, now: DateTime<Utc>) {
     if let Some(entry) = status.history.first_mut().filter(|entry| entry.state != COMPLETED) {
-        (entry.state, entry.completion_time) = (COMPLETED.into(), Some(timestamp(now)));
+        entry.state = COMPLETED.into();
+        entry.completion_time = Some(timestamp(now));
     }
 }
 
@@ -91,7 +92,8 @@ mod tests {
 
     #[test]
     fn a_long_run_of_abandoned_updates_stays_an_update() {
-        let (mut status, now) = (VersionStatus::default(), DateTime::UNIX_EPOCH);
+        let mut status = VersionStatus::default();
+        let now = DateTime::UNIX_EPOCH;
         accept(&mut status, Release::default(), "", &Payload::default(), now);
         assert_eq!(phase(&status), Phase::Install);
         complete(&mut status, now);

@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use chrono::Utc;
 use plimsoll_api::conditions::ConditionStatus::{False, True, Unknown};
-use plimsoll_api::conditions::{CLUSTER_VERSION_PROGRESSING, CLUSTER_VERSION_SUCCEEDING, reasons};
+use plimsoll_api::conditions::{CLUSTER_VERSION_PROGRESSING, CLUSTER_VERSION_SUCCEEDING};
 use plimsoll_api::release::Release;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::loading::Loaded;
 use super::{Cluster, decide};
-use crate::k8s::Backoff;
 use crate::k8s::apply::Outcome;
+use crate::k8s::sha256;
+use crate::k8s::{Action, Driver, Failure, Reconciler};
+use crate::message::{Reason, Verdict};
 use crate::payload::{Inventory, Obstacle, Pass, Phase, Step};
-use crate::telemetry::process::reconciled;
 use crate::telemetry::series::{Gauge, Series};
-use crate::text::sha256;
 
 static INFO: Gauge =
     Gauge { name: "plimsoll_release_info", help: "The release in force.", labels: &["version"] };
@@ -28,6 +28,58 @@ static MANIFESTS: Gauge = Gauge {
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+
+struct Applying<'a> {
+    cluster: &'a Cluster<'a>,
+    release: &'a Release,
+    loaded: Loaded,
+    series: Series,
+    /// Only in the first pass. A retry counts from zero again, which is no news.
+    shows_progress: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+struct Unfinished(Obstacle);
+
+impl Failure for Unfinished {
+    /// Waiting for a workload is no failure.
+    fn is_expected(&self) -> bool {
+        self.0.reason.is_none()
+    }
+}
+
+impl Reconciler for Applying<'_> {
+    type Error = Unfinished;
+
+    async fn reconcile(&mut self) -> Result<Action, Unfinished> {
+        let cluster = self.cluster;
+        let done = Cell::new(0);
+        let total = self.loaded.documents.len();
+        let outcome = tokio::select! {
+            outcome = cluster.pass(&self.loaded, &done) => outcome,
+            never = cluster.show_progress(&done, total), if self.shows_progress => match never {},
+        };
+        self.shows_progress = false;
+        if outcome.is_ok() {
+            cluster.change_status(|status| decide::complete(status, Utc::now()));
+        }
+        cluster.report_pass(done.get(), total, outcome.as_ref().err());
+        self.series.replace([
+            INFO.sample(&[&self.release.version], 1),
+            MANIFESTS.sample(&["done"], done.get() as f64),
+            MANIFESTS.sample(&["pending"], (total - done.get()) as f64),
+        ]);
+        outcome.map_err(Unfinished)?;
+        Ok(Action::await_change().requeue_after(cluster.sync.resync.mul_f64(0.75 + fastrand::f64() / 2.0)))
+    }
+
+    /// Nothing in the guest is watched, and a new release replaces this reconciler.
+    async fn changed(&mut self) {
+        std::future::pending().await
+    }
+}
 
 impl Cluster<'_> {
     pub(super) async fn keep_in_force(&self) -> Infallible {
@@ -50,52 +102,28 @@ impl Cluster<'_> {
             {
                 context.set_condition(
                     type_,
-                    status,
-                    reasons::NO_RELEASE,
-                    "No release has been accepted yet.",
+                    &Verdict::new(status, Reason::NoRelease, "No release has been accepted yet."),
                 );
             }
             return std::future::pending().await;
         }
         let failed = |message| {
-            context.set_condition(
-                CLUSTER_VERSION_SUCCEEDING,
-                False,
-                reasons::RETRIEVE_PAYLOAD_FAILED,
-                message,
-            )
+            let verdict = Verdict::new(False, Reason::RetrievePayloadFailed, message);
+            context.set_condition(CLUSTER_VERSION_SUCCEEDING, &verdict);
         };
         let loaded = self.load(release, failed).await;
         // Stored before anything is applied, so that a restart never goes back to the last release.
         let mut hcp = context.hcp.clone();
         hcp.until(|hcp| (hcp?.status.version_status.as_ref()?.desired == *release).then_some(())).await;
 
-        let series = Series::new(&context.cluster.namespace, &context.cluster.name);
-        let mut backoff = Backoff::up_to(self.sync.resync.min(Duration::from_secs(30)));
-        // A retry counts from zero again, which is no news.
-        let mut shows_progress = decide::phase(&self.status.borrow()) != Phase::Reconcile;
-        loop {
-            let (done, total) = (Cell::new(0), loaded.documents.len());
-            let outcome = tokio::select! {
-                outcome = Box::pin(self.pass(&loaded, &done)) => outcome,
-                never = self.show_progress(&done, total), if shows_progress => return never,
-            };
-            shows_progress = false;
-            let pause = if outcome.is_ok() {
-                self.change_status(|status| decide::complete(status, Utc::now()));
-                backoff.reset();
-                self.sync.resync.mul_f64(0.75 + fastrand::f64() / 2.0)
-            } else {
-                backoff.delay()
-            };
-            self.report_pass(done.get(), total, outcome.as_ref().err());
-            series.replace([
-                INFO.sample(&[&release.version], 1),
-                MANIFESTS.sample(&["done"], done.get() as f64),
-                MANIFESTS.sample(&["pending"], (total - done.get()) as f64),
-            ]);
-            sleep(pause).await;
-        }
+        let mut applying = Applying {
+            cluster: self,
+            release,
+            loaded,
+            series: Series::new(&context.cluster.namespace, &context.cluster.name),
+            shows_progress: decide::phase(&self.status.borrow()) != Phase::Reconcile,
+        };
+        Driver::new("release").max_backoff(self.sync.resync.min(MAX_BACKOFF)).run(&mut applying).await
     }
 
     /// Counts the manifests in `done` as it goes.
@@ -114,14 +142,7 @@ impl Cluster<'_> {
                 }
             },
         };
-        let started = Instant::now();
-        let outcome = pass.run().await;
-        reconciled(
-            "release",
-            started.elapsed(),
-            outcome.as_ref().is_err_and(|obstacle| obstacle.reason.is_some()),
-        );
-        outcome
+        pass.run().await
     }
 
     async fn show_progress(&self, done: &Cell<usize>, total: usize) -> Infallible {
@@ -135,14 +156,14 @@ impl Cluster<'_> {
         let status = self.status.borrow();
         let title = decide::title(&status.desired);
         let (status, reason, message) = match decide::phase(&status) {
-            Phase::Reconcile => (False, reasons::AS_EXPECTED, format!("The cluster is at {title}.{waiting}")),
+            Phase::Reconcile => (False, Reason::AsExpected, format!("The cluster is at {title}.{waiting}")),
             _ => (
                 True,
-                reasons::PROGRESSING,
+                Reason::Progressing,
                 format!("Working towards {title}: {done} of {total} done.{waiting}"),
             ),
         };
-        self.context.set_condition(CLUSTER_VERSION_PROGRESSING, status, reason, message);
+        self.context.set_condition(CLUSTER_VERSION_PROGRESSING, &Verdict::new(status, reason, message));
     }
 
     pub(super) fn report_pass(&self, done: usize, total: usize, obstacle: Option<&Obstacle>) {
@@ -156,8 +177,8 @@ impl Cluster<'_> {
                 *reason,
                 format!("{message} `plimsoll payload apply` shows the API server's own words."),
             ),
-            _ => (True, reasons::AS_EXPECTED, "No manifest is failing.".into()),
+            _ => (True, Reason::AsExpected, "No manifest is failing.".into()),
         };
-        self.context.set_condition(CLUSTER_VERSION_SUCCEEDING, status, reason, message);
+        self.context.set_condition(CLUSTER_VERSION_SUCCEEDING, &Verdict::new(status, reason, message));
     }
 }

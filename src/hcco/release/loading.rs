@@ -9,9 +9,9 @@ use plimsoll_api::release::Release;
 
 use super::Cluster;
 use crate::k8s::{Backoff, Key, path};
-use crate::mode::feature_set;
+use crate::message::printable;
 use crate::payload::{Document, Fetched, Image, Selection, pull_secret};
-use crate::text::printable;
+use crate::settings::feature_set;
 
 pub struct Loaded {
     pub fetched: Fetched,
@@ -47,7 +47,7 @@ impl Cluster<'_> {
         let fetched = self.sync.cache.fetch(&image, login, release.profile.as_deref()).await?;
         let selection = Selection {
             profile: release.profile.clone(),
-            feature_set: feature_set(&release.feature_set).map_err(anyhow::Error::msg)?,
+            feature_set: feature_set(&release.feature_set)?,
             capabilities: release.capabilities.clone(),
         };
         selection.check_capabilities(&fetched.payload)?;

@@ -1,6 +1,6 @@
 //! Keeps a release payload applied to the guest, and starts a new one only when the kubelets allow.
 //!
-//! Two loops meet in the status. One admits what is asked for, and the other applies what was admitted.
+//! Two loops share the status. One accepts the release that is asked for, and the other applies the accepted one.
 
 mod admission;
 mod decide;
@@ -19,8 +19,8 @@ use tokio::sync::watch;
 
 use super::{Context, GuestController};
 use crate::k8s::Client;
-use crate::mode::Settings;
 use crate::payload::Cache;
+use crate::settings::Settings;
 
 pub struct ReleaseSync {
     pub management: Client,
@@ -65,6 +65,6 @@ struct Cluster<'a> {
 impl Cluster<'_> {
     fn change_status(&self, change: impl FnOnce(&mut VersionStatus)) {
         self.status.send_modify(change);
-        self.context.report(|report| &mut report.version, Some(self.status.borrow().clone()));
+        self.context.reporter.set(|report| &mut report.version, Some(self.status.borrow().clone()));
     }
 }

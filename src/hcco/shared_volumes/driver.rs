@@ -3,13 +3,15 @@
 use plimsoll_api::annotations::{MANAGED_BY, PLIMSOLL};
 use serde_json::{Value, json};
 
+use super::FIELD_MANAGER;
 use super::objects::{CLASS, DRIVER};
-use crate::k8s::apply::{Applier, Discovery, Manifest, ObjectId, Outcome, Tenure};
+use crate::k8s::apply::{Applier, Discovery, Manifest, ObjectId, Outcome, Ownership};
 use crate::k8s::{Client, Error};
 
 pub const NAMESPACE: &str = "kube-system";
 pub const DAEMON_SET: &str = "efs-csi-node";
 const ACCOUNT: &str = "efs-csi-sa";
+const ROLE: &str = "plimsoll-efs-csi-node";
 
 #[derive(Clone, clap::Args)]
 pub struct Images {
@@ -36,98 +38,195 @@ pub struct Images {
     efs_probe_image: String,
 }
 
-/// Returns whether it wrote anything, or `None` if another EFS driver is installed.
-pub async fn install(guest: &Client, images: &Images) -> Result<Option<bool>, Error> {
-    let (discovery, applier) =
-        (Discovery::default(), Applier { client: guest, manager: "plimsoll-shared-volumes" });
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Installation {
+    Unchanged,
+    Written,
+    /// Another EFS driver is installed, so nothing was applied.
+    Foreign,
+}
+
+pub async fn install(guest: &Client, images: &Images) -> Result<Installation, Error> {
+    let discovery = Discovery::default();
     let mut ours = Vec::new();
     for mut object in objects(images) {
         let id = ObjectId::of(&object);
         // Only OpenShift has SecurityContextConstraints.
         let Some(location) = discovery.locate(guest, &id).await? else { continue };
-        match guest
-            .find_metadata::<Value>(&location.path)
-            .await?
-            .filter(|live| live["metadata"]["labels"][MANAGED_BY] != PLIMSOLL)
-        {
-            Some(_) if ["CSIDriver", "DaemonSet"].contains(&&*id.kind) => return Ok(None),
-            Some(_) => {}
-            None => {
-                object["metadata"]["labels"] = json!({MANAGED_BY: PLIMSOLL});
-                ours.push((location.path, Manifest::new(object)));
-            }
+        let live = guest.find_metadata::<Value>(&location.path).await?;
+        let is_ours = live.is_none_or(|live| live["metadata"]["labels"][MANAGED_BY] == PLIMSOLL);
+        if is_ours {
+            object["metadata"]["labels"] = json!({MANAGED_BY: PLIMSOLL});
+            ours.push((location.path, Manifest::new(object)));
+        } else if ["CSIDriver", "DaemonSet"].contains(&&*id.kind) {
+            return Ok(Installation::Foreign);
         }
     }
-    let mut wrote = false;
+    let applier = Applier { client: guest, manager: FIELD_MANAGER };
+    let mut installation = Installation::Unchanged;
     for (path, manifest) in &ours {
-        wrote |= applier.apply(path, manifest, Tenure::Shared).await?.0 != Outcome::Unchanged;
+        let (outcome, _) = applier.apply(path, manifest, Ownership::Shared).await?;
+        if outcome != Outcome::Unchanged {
+            installation = Installation::Written;
+        }
     }
-    Ok(Some(wrote))
+    Ok(installation)
 }
 
 fn objects(images: &Images) -> [Value; 7] {
-    let (rbac, storage, role) =
-        ("rbac.authorization.k8s.io/v1", "storage.k8s.io/v1", json!({"name": "plimsoll-efs-csi-node"}));
-    let any = json!({"type": "RunAsAny"});
     [
-        json!({"apiVersion": storage, "kind": "CSIDriver", "metadata": {"name": DRIVER},
-               "spec": {"attachRequired": false, "podInfoOnMount": false, "volumeLifecycleModes": ["Persistent"]}}),
-        json!({"apiVersion": storage, "kind": "StorageClass", "metadata": {"name": CLASS},
-               "provisioner": DRIVER, "reclaimPolicy": "Delete", "volumeBindingMode": "Immediate"}),
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": NAMESPACE, "name": ACCOUNT}}),
-        json!({"apiVersion": rbac, "kind": "ClusterRole", "metadata": role,
-               "rules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list", "watch", "patch"]}]}),
-        json!({"apiVersion": rbac, "kind": "ClusterRoleBinding", "metadata": role,
-               "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role["name"]},
-               "subjects": [{"kind": "ServiceAccount", "namespace": NAMESPACE, "name": ACCOUNT}]}),
-        json!({"apiVersion": "security.openshift.io/v1", "kind": "SecurityContextConstraints", "metadata": {"name": "efs-csi-scc"},
-               "allowPrivilegedContainer": true, "allowHostDirVolumePlugin": true, "allowHostNetwork": true, "allowHostPorts": true,
-               "allowHostIPC": false, "allowHostPID": false, "readOnlyRootFilesystem": false, "allowedCapabilities": ["*"], "volumes": ["*"],
-               "runAsUser": any, "seLinuxContext": any, "fsGroup": any, "supplementalGroups": any,
-               "users": [format!("system:serviceaccount:{NAMESPACE}:{ACCOUNT}")]}),
+        json!({
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "CSIDriver",
+            "metadata": {"name": DRIVER},
+            "spec": {"attachRequired": false, "podInfoOnMount": false, "volumeLifecycleModes": ["Persistent"]},
+        }),
+        json!({
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "StorageClass",
+            "metadata": {"name": CLASS},
+            "provisioner": DRIVER,
+            "reclaimPolicy": "Delete",
+            "volumeBindingMode": "Immediate",
+        }),
+        json!({
+            "apiVersion": "v1",
+            "kind": "ServiceAccount",
+            "metadata": {"namespace": NAMESPACE, "name": ACCOUNT},
+        }),
+        json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "ClusterRole",
+            "metadata": {"name": ROLE},
+            "rules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list", "watch", "patch"]}],
+        }),
+        json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "ClusterRoleBinding",
+            "metadata": {"name": ROLE},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": ROLE},
+            "subjects": [{"kind": "ServiceAccount", "namespace": NAMESPACE, "name": ACCOUNT}],
+        }),
+        security_context_constraints(),
         daemon_set(images),
     ]
 }
 
+fn security_context_constraints() -> Value {
+    let any = json!({"type": "RunAsAny"});
+    json!({
+        "apiVersion": "security.openshift.io/v1",
+        "kind": "SecurityContextConstraints",
+        "metadata": {"name": "efs-csi-scc"},
+        "allowPrivilegedContainer": true,
+        "allowHostDirVolumePlugin": true,
+        "allowHostNetwork": true,
+        "allowHostPorts": true,
+        "allowHostIPC": false,
+        "allowHostPID": false,
+        "readOnlyRootFilesystem": false,
+        "allowedCapabilities": ["*"],
+        "volumes": ["*"],
+        "runAsUser": any,
+        "seLinuxContext": any,
+        "fsGroup": any,
+        "supplementalGroups": any,
+        "users": [format!("system:serviceaccount:{NAMESPACE}:{ACCOUNT}")],
+    })
+}
+
 fn daemon_set(images: &Images) -> Value {
     let sockets = format!("/var/lib/kubelet/plugins/{DRIVER}/");
-    let volumes = [
-        ("kubelet", "/var/lib/kubelet", "Directory"),
-        ("plugin", &sockets, "DirectoryOrCreate"),
-        ("registration", "/var/lib/kubelet/plugins_registry/", "Directory"),
-        ("efs-state", "/var/run/efs", "DirectoryOrCreate"),
-        ("efs-config", "/var/amazon/efs", "DirectoryOrCreate"),
-        ("efs-config-legacy", "/etc/amazon/efs", "DirectoryOrCreate"),
-    ];
-    let mount = |name: &str, path: &str| json!({"name": name, "mountPath": path});
-    let containers = json!([
+    let pod = json!({
+        // Without the host's network, a restart of the driver hangs every mount.
+        "hostNetwork": true,
+        "dnsPolicy": "ClusterFirstWithHostNet",
+        "serviceAccountName": ACCOUNT,
+        "priorityClassName": "system-node-critical",
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "tolerations": [{"operator": "Exists"}],
+        "containers": containers(images, &sockets),
+        "volumes": [
+            host_path("kubelet", "/var/lib/kubelet", "Directory"),
+            host_path("plugin", &sockets, "DirectoryOrCreate"),
+            host_path("registration", "/var/lib/kubelet/plugins_registry/", "Directory"),
+            host_path("efs-state", "/var/run/efs", "DirectoryOrCreate"),
+            host_path("efs-config", "/var/amazon/efs", "DirectoryOrCreate"),
+            host_path("efs-config-legacy", "/etc/amazon/efs", "DirectoryOrCreate"),
+        ],
+    });
+    let labels = json!({"app": DAEMON_SET});
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"namespace": NAMESPACE, "name": DAEMON_SET},
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": pod},
+        },
+    })
+}
+
+fn containers(images: &Images, sockets: &str) -> Value {
+    json!([
         {
-            "name": "efs-plugin", "image": images.efs_driver_image, "args": ["--endpoint=unix:/csi/csi.sock"], "securityContext": {"privileged": true},
+            "name": "efs-plugin",
+            "image": images.efs_driver_image,
+            "args": ["--endpoint=unix:/csi/csi.sock"],
+            "securityContext": {"privileged": true},
             "env": [{"name": "CSI_NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
-            "livenessProbe": {"httpGet": {"path": "/healthz", "port": 9809}, "initialDelaySeconds": 10, "timeoutSeconds": 3, "failureThreshold": 5},
+            "livenessProbe": {
+                "httpGet": {"path": "/healthz", "port": 9809},
+                "initialDelaySeconds": 10,
+                "timeoutSeconds": 3,
+                "failureThreshold": 5,
+            },
             "volumeMounts": [
                 {"name": "kubelet", "mountPath": "/var/lib/kubelet", "mountPropagation": "Bidirectional"},
-                mount("plugin", "/csi"), mount("efs-state", "/var/run/efs"), mount("efs-config", "/var/amazon/efs"),
+                mount("plugin", "/csi"),
+                mount("efs-state", "/var/run/efs"),
+                mount("efs-config", "/var/amazon/efs"),
                 mount("efs-config-legacy", "/etc/amazon/efs-legacy"),
             ],
         },
         {
-            "name": "csi-driver-registrar", "image": images.efs_registrar_image,
+            "name": "csi-driver-registrar",
+            "image": images.efs_registrar_image,
             "args": ["--csi-address=/csi/csi.sock", format!("--kubelet-registration-path={sockets}csi.sock")],
             "volumeMounts": [mount("plugin", "/csi"), mount("registration", "/registration")],
         },
         {
-            "name": "liveness-probe", "image": images.efs_probe_image, "args": ["--csi-address=/csi/csi.sock", "--health-port=9809"],
+            "name": "liveness-probe",
+            "image": images.efs_probe_image,
+            "args": ["--csi-address=/csi/csi.sock", "--health-port=9809"],
             "volumeMounts": [mount("plugin", "/csi")],
         },
-    ]);
-    let pod = json!({
-        // Without the host's network, a restart of the driver hangs every mount.
-        "hostNetwork": true, "dnsPolicy": "ClusterFirstWithHostNet", "serviceAccountName": ACCOUNT, "priorityClassName": "system-node-critical",
-        "nodeSelector": {"kubernetes.io/os": "linux"}, "tolerations": [{"operator": "Exists"}], "containers": containers,
-        "volumes": volumes.map(|(name, path, type_)| json!({"name": name, "hostPath": {"path": path, "type": type_}})),
-    });
-    let labels = json!({"app": DAEMON_SET});
-    json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"namespace": NAMESPACE, "name": DAEMON_SET},
-           "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}})
+    ])
+}
+
+fn host_path(name: &str, path: &str, type_: &str) -> Value {
+    json!({"name": name, "hostPath": {"path": path, "type": type_}})
+}
+
+fn mount(name: &str, path: &str) -> Value {
+    json!({"name": name, "mountPath": path})
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::apps::v1::DaemonSet;
+
+    use super::*;
+    use crate::k8s::path;
+
+    #[test]
+    fn the_metadata_type_stands_in_for_a_whole_daemon_set() {
+        assert_eq!(
+            path::collection::<crate::k8s::decode::MetadataOf<DaemonSet>>("ns"),
+            path::collection::<DaemonSet>("ns")
+        );
+        let whole = json!({"kind": "DaemonSet", "metadata": {"generation": 2}, "spec": {"template": {}}});
+        let kept: crate::k8s::decode::MetadataOf<DaemonSet> = serde_json::from_value(whole).unwrap();
+        assert_eq!(json!(kept), json!({"metadata": {"generation": 2}}));
+    }
 }

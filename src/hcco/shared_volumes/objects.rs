@@ -5,39 +5,20 @@ use kube::core::ObjectMeta;
 use plimsoll_api::shared_volumes::SharedVolumeSpec;
 use serde_json::{Value, json};
 
-use crate::k8s::Key;
-use crate::text::{quote, sha256};
+use crate::k8s::{Key, sha256};
 
 pub const DRIVER: &str = "efs.csi.aws.com";
 pub const CLASS: &str = "efs-sc";
 pub const OWNED: &str = "openshift.io/aws-efs-operator-owned";
 const OWNER_NAMESPACE: &str = "openshift.io/aws-efs-operator-shared-volume-owner-namespace";
-/// A label, and where that is too short for the name, an annotation too.
+/// Both a label and an annotation, because a label may be too short for the whole name.
 const OWNER_NAME: &str = "openshift.io/aws-efs-operator-shared-volume-owner-name";
 
-pub fn check_ids(spec: &SharedVolumeSpec) -> Result<(), String> {
-    for (field, prefix, id) in
-        [("fileSystemID", "fs-", &spec.file_system_id), ("accessPointID", "fsap-", &spec.access_point_id)]
-    {
-        let digits = id.strip_prefix(prefix).unwrap_or_default();
-        if !(8..=40).contains(&digits.len())
-            || !digits.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-        {
-            return Err(format!(
-                "spec.{field} is {}, and must be {prefix} and 8 to 40 hex digits.",
-                quote(id)
-            ));
-        }
-    }
-    Ok(())
-}
-
+/// `text`, cut so that it fits in `limit` bytes with a hash of `owner` after it.
 fn with_hash(text: &str, limit: usize, owner: &Key) -> String {
-    format!(
-        "{}-{}",
-        text[..text.floor_char_boundary(limit - 11)].trim_end_matches(['.', '-']),
-        &sha256(owner.to_string())[..10]
-    )
+    let stem = text[..text.floor_char_boundary(limit - 11)].trim_end_matches(['.', '-']);
+    let hash = sha256(owner.to_string());
+    format!("{stem}-{}", &hash[..10])
 }
 
 fn fit(text: String, limit: usize, owner: &Key) -> String {
@@ -55,14 +36,27 @@ pub fn claim_key(owner: &Key) -> Key {
 }
 
 pub fn owner_of(metadata: &ObjectMeta) -> Option<Key> {
-    let labels =
-        metadata.labels.as_ref().filter(|labels| labels.get(OWNED).is_some_and(|owned| owned == "true"))?;
-    let name = metadata
-        .annotations
-        .as_ref()
-        .and_then(|annotations| annotations.get(OWNER_NAME))
-        .or(labels.get(OWNER_NAME))?;
+    let labels = metadata.labels.as_ref()?;
+    if labels.get(OWNED)? != "true" {
+        return None;
+    }
+    let full_name = metadata.annotations.as_ref().and_then(|annotations| annotations.get(OWNER_NAME));
+    let name = full_name.or(labels.get(OWNER_NAME))?;
     Some(Key::new(labels.get(OWNER_NAMESPACE)?, name))
+}
+
+pub fn is_owned_by(metadata: &ObjectMeta, owner: &Key) -> bool {
+    owner_of(metadata).as_ref() == Some(owner)
+}
+
+/// Whether the volume's data outlives its claim.
+pub fn is_retained(volume: &PersistentVolume) -> bool {
+    let policy = volume.spec.as_ref().and_then(|spec| spec.persistent_volume_reclaim_policy.as_deref());
+    policy.is_none_or(|policy| policy == "Retain")
+}
+
+pub fn volume_name_of(claim: &PersistentVolumeClaim) -> Option<&str> {
+    claim.spec.as_ref()?.volume_name.as_deref()
 }
 
 /// From either shape: `fs::accessPoint` in the handle, or the older `accesspoint=` mount option.
@@ -78,7 +72,11 @@ pub fn ids_of(volume: &PersistentVolume) -> Option<SharedVolumeSpec> {
 }
 
 fn metadata(name: &str, owner: &Key) -> Value {
-    let labels = json!({OWNED: "true", OWNER_NAMESPACE: owner.namespace, OWNER_NAME: fit(owner.name.clone(), 63, owner)});
+    let labels = json!({
+        OWNED: "true",
+        OWNER_NAMESPACE: owner.namespace,
+        OWNER_NAME: fit(owner.name.clone(), 63, owner),
+    });
     json!({"name": name, "labels": labels, "annotations": {OWNER_NAME: owner.name}})
 }
 
@@ -91,13 +89,18 @@ pub fn volume(
     claim: Option<&PersistentVolumeClaim>,
 ) -> Value {
     let Key { namespace, name: claim_name } = claim_key(owner);
+    let claim_uid = claim.and_then(|claim| claim.metadata.uid.as_ref());
+    let handle = format!("{}::{}", ids.file_system_id, ids.access_point_id);
     json!({
         "metadata": metadata(name, owner),
         "spec": {
-            "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteMany"], "volumeMode": "Filesystem", "storageClassName": CLASS,
+            "capacity": {"storage": "1Gi"},
+            "accessModes": ["ReadWriteMany"],
+            "volumeMode": "Filesystem",
+            "storageClassName": CLASS,
             "persistentVolumeReclaimPolicy": "Retain",
-            "csi": {"driver": DRIVER, "volumeHandle": format!("{}::{}", ids.file_system_id, ids.access_point_id)},
-            "claimRef": {"namespace": namespace, "name": claim_name, "uid": claim.and_then(|claim| claim.metadata.uid.as_ref())},
+            "csi": {"driver": DRIVER, "volumeHandle": handle},
+            "claimRef": {"namespace": namespace, "name": claim_name, "uid": claim_uid},
         },
     })
 }
@@ -106,8 +109,11 @@ pub fn claim(owner: &Key, volume: &str) -> Value {
     json!({
         "metadata": metadata(&claim_key(owner).name, owner),
         "spec": {
-            "resources": {"requests": {"storage": "1Gi"}}, "accessModes": ["ReadWriteMany"], "volumeMode": "Filesystem",
-            "storageClassName": CLASS, "volumeName": volume,
+            "resources": {"requests": {"storage": "1Gi"}},
+            "accessModes": ["ReadWriteMany"],
+            "volumeMode": "Filesystem",
+            "storageClassName": CLASS,
+            "volumeName": volume,
         },
     })
 }

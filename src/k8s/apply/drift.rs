@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value};
 
-fn entries(live: &Value) -> impl Iterator<Item = &Value> {
+fn managed_fields(live: &Value) -> impl Iterator<Item = &Value> {
     items_of(&live["metadata"]["managedFields"]).iter()
 }
 
@@ -41,15 +41,18 @@ impl<'a> Owners<'a> {
 pub fn holds(wanted: &Value, live: &Value, manager: &str) -> bool {
     let is_ours = |entry: &&Value| entry["manager"] == manager && entry["operation"] == "Apply";
     let owners = Owners {
-        ours: entries(live).find(is_ours).map(|entry| &entry["fieldsV1"]),
-        theirs: entries(live).filter(|entry| !is_ours(entry)).map(|entry| &entry["fieldsV1"]).collect(),
+        ours: managed_fields(live).find(is_ours).map(|entry| &entry["fieldsV1"]),
+        theirs: managed_fields(live)
+            .filter(|entry| !is_ours(entry))
+            .map(|entry| &entry["fieldsV1"])
+            .collect(),
     };
     let mut fields = wanted.as_object().into_iter().flatten().filter(|(name, _)| *name != "status");
     fields.all(|(name, value)| field_holds(value, &live[name], &owners.at(&format!("f:{name}"))))
 }
 
 pub fn has_foreign_spec(live: &Value, manager: &str) -> bool {
-    entries(live).any(|entry| entry["manager"] != manager && !entry["fieldsV1"]["f:spec"].is_null())
+    managed_fields(live).any(|entry| entry["manager"] != manager && !entry["fieldsV1"]["f:spec"].is_null())
 }
 
 fn field_holds(wanted: &Value, live: &Value, owners: &Owners) -> bool {
@@ -60,7 +63,7 @@ fn field_holds(wanted: &Value, live: &Value, owners: &Owners) -> bool {
             // A map whose every key was deleted is wholly ours too, so each key must still be there.
             let is_untouched = owners.is_wholly_ours() && owners.theirs.is_empty();
             fields.iter().all(|(name, value)| {
-                is_untouched && !live[name].is_null()
+                (is_untouched && !live[name].is_null())
                     || field_holds(value, &live[name], &owners.at(&format!("f:{name}")))
             })
         }
@@ -68,12 +71,8 @@ fn field_holds(wanted: &Value, live: &Value, owners: &Owners) -> bool {
         Value::Array(items) if owners.ours.is_some() => {
             items.iter().all(|item| item_holds(item, items_of(live), owners))
         }
-        Value::Array(items) => {
-            let same = |(wanted, live)| field_holds(wanted, live, &Owners::default());
-            // An empty list may be a keyed one, to which others are free to add.
-            items.is_empty()
-                || items.len() == items_of(live).len() && items.iter().zip(items_of(live)).all(same)
-        }
+        // An empty list may be a keyed one, to which others are free to add.
+        Value::Array(items) => items.is_empty() || items_hold_in_order(items, items_of(live)),
         // The server leaves zero values out.
         _ => live.is_null() && (*wanted == false || *wanted == 0 || *wanted == ""),
     }
@@ -83,20 +82,33 @@ fn items_of(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+fn items_hold_in_order(wanted: &[Value], live: &[Value]) -> bool {
+    wanted.len() == live.len()
+        && wanted.iter().zip(live).all(|(wanted, live)| field_holds(wanted, live, &Owners::default()))
+}
+
 /// One item of a set, or of a list that is merged by key.
 fn item_holds(wanted: &Value, live: &[Value], owners: &Owners) -> bool {
     let steps = owners.ours.and_then(Value::as_object).into_iter().flat_map(Map::keys);
-    let mut keyed = steps.filter_map(|step| {
-        Some((serde_json::from_str::<Map<String, Value>>(step.strip_prefix("k:")?).ok()?, owners.at(step)))
-    });
-    // A key such as a port's protocol may have been defaulted.
-    let has = |item: &Value, key: &Map<String, Value>| {
-        key.iter().all(|(name, value)| item[name].is_null() || item[name] == *value)
-    };
-    match keyed.find(|(key, _)| has(wanted, key)) {
-        Some((key, owners)) => live.iter().any(|item| has(item, &key) && field_holds(wanted, item, &owners)),
-        None => live.iter().any(|item| field_holds(wanted, item, &Owners::default())),
+    for step in steps {
+        if let Some(key) = merge_key(step)
+            && has_key(wanted, &key)
+        {
+            let owners = owners.at(step);
+            return live.iter().any(|item| has_key(item, &key) && field_holds(wanted, item, &owners));
+        }
     }
+    live.iter().any(|item| field_holds(wanted, item, &Owners::default()))
+}
+
+/// Reads a `fieldsV1` step such as `k:{"name":"a"}`.
+fn merge_key(step: &str) -> Option<Map<String, Value>> {
+    serde_json::from_str(step.strip_prefix("k:")?).ok()
+}
+
+/// A missing field matches, because part of a key, such as a port's protocol, may have been defaulted.
+fn has_key(item: &Value, key: &Map<String, Value>) -> bool {
+    key.iter().all(|(name, value)| item[name].is_null() || item[name] == *value)
 }
 
 #[cfg(test)]

@@ -1,0 +1,196 @@
+//! What is known of a guest's nodes and API servers. No I/O.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use plimsoll_api::census::{KubeletCensus, Problem};
+use tokio::time::Instant;
+
+use super::SlimNode;
+use super::api_servers::{ApiServers, ServerVersion};
+use super::node::NodeRecord;
+use crate::k8s::Change;
+use crate::kubelet::NodeCounts;
+
+/// How long a slow `/version` may hold back a complete list.
+const VERSION_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Whether `/version` has confirmed the versions that are known.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum VersionState {
+    #[default]
+    NotAsked,
+    /// The API server may be a new one, and has until then to say.
+    Awaited(Instant),
+    Confirmed,
+    Unknown,
+}
+
+/// It changes only when a fact does, never for a heartbeat. Methods that return a bool say whether one did.
+#[derive(Default)]
+pub struct NodeState {
+    pub counts: NodeCounts,
+    /// Empty unless details were asked for.
+    pub nodes: BTreeMap<String, Rc<SlimNode>>,
+    /// Set once the grace period has passed with no answer.
+    pub problem: Option<Problem>,
+    /// The watch has failed, and the nodes have not been listed since.
+    pub is_interrupted: bool,
+    /// How often they have been listed after that. Each time, the API server may be a new one.
+    pub recoveries: u32,
+    api_servers: ApiServers,
+    version: VersionState,
+}
+
+impl NodeState {
+    /// `stored` is the last census of this guest, if there is one.
+    pub(super) fn new(stored: Option<&KubeletCensus>) -> Self {
+        Self { api_servers: stored.map(ApiServers::resume).unwrap_or_default(), ..Self::default() }
+    }
+
+    /// Whether a complete list has been read, and the guest still answers.
+    pub fn is_current(&self) -> bool {
+        matches!(self.version, VersionState::Confirmed | VersionState::Unknown) && self.problem.is_none()
+    }
+
+    pub fn census(&self) -> Option<KubeletCensus> {
+        let mut census = self.is_current().then(|| self.counts.census())?;
+        if self.version == VersionState::Confirmed {
+            self.api_servers.add_to(&mut census);
+        }
+        Some(census)
+    }
+
+    /// For decisions that act on the guest. A verdict may stand through a grace period, but they must not.
+    pub fn live_census(&self) -> Option<KubeletCensus> {
+        self.census().filter(|_| !self.is_interrupted)
+    }
+
+    pub(super) fn absorb(&mut self, change: Change<NodeRecord>, now: Instant) -> bool {
+        match change {
+            Change::Listed(nodes) => {
+                self.replace_nodes(nodes, now);
+                true
+            }
+            Change::Applied(node) => {
+                let count_changed = self.counts.set(&node.name, node.bucket);
+                match node.detail.filter(|detail| self.nodes.get(&node.name) != Some(detail)) {
+                    Some(detail) => {
+                        self.nodes.insert(node.name, detail);
+                        true
+                    }
+                    None => count_changed,
+                }
+            }
+            Change::Deleted(node) => {
+                self.nodes.remove(&node.name);
+                self.counts.remove(&node.name)
+            }
+            Change::Failed(_) => {
+                let is_news = !self.is_interrupted;
+                self.is_interrupted = true;
+                is_news
+            }
+            Change::Alive => false,
+        }
+    }
+
+    fn replace_nodes(&mut self, nodes: Vec<NodeRecord>, now: Instant) {
+        self.counts = nodes.iter().map(|node| (&node.name, node.bucket)).collect();
+        self.nodes = nodes.into_iter().filter_map(|node| Some((node.name, node.detail?))).collect();
+        let may_be_new_server = self.is_interrupted && self.version == VersionState::Confirmed;
+        if self.version == VersionState::NotAsked || may_be_new_server {
+            self.version = VersionState::Awaited(now + VERSION_TIMEOUT);
+        }
+        self.recoveries += u32::from(self.is_interrupted);
+        self.is_interrupted = false;
+    }
+
+    pub(super) fn set_problem(&mut self, problem: Option<Problem>) -> bool {
+        let is_news = self.problem != problem;
+        self.problem = problem;
+        is_news
+    }
+
+    /// When to stop waiting for `/version`, if the census waits for it.
+    pub(super) fn version_deadline(&self) -> Option<Instant> {
+        if let VersionState::Awaited(deadline) = self.version { Some(deadline) } else { None }
+    }
+
+    pub(super) fn confirm_version(&mut self, sample: ServerVersion) -> bool {
+        let before = self.census();
+        self.api_servers.add_sample(sample);
+        self.version = VersionState::Confirmed;
+        self.census() != before
+    }
+
+    pub(super) fn withdraw_version(&mut self) -> bool {
+        let is_news = self.version != VersionState::Unknown;
+        self.version = VersionState::Unknown;
+        is_news
+    }
+
+    pub(super) fn has_one_version(&self) -> bool {
+        self.api_servers.is_settled()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use plimsoll_api::Version;
+
+    use super::*;
+    use crate::k8s::Error;
+    use crate::kubelet::Bucket;
+
+    fn node(version: &str) -> NodeRecord {
+        NodeRecord { name: "node".into(), bucket: Bucket::of(version), detail: None }
+    }
+
+    fn list(state: &mut NodeState) -> bool {
+        state.absorb(Change::Listed(vec![node("v1.31.0")]), Instant::now())
+    }
+
+    fn answer(state: &mut NodeState) -> bool {
+        state.confirm_version(ServerVersion { version: Version::new(1, 33, 0), min_compatibility: None })
+    }
+
+    #[test]
+    fn a_version_counts_only_once_this_very_server_has_given_it() {
+        type Step = (&'static str, fn(&mut NodeState) -> bool, bool, &'static str);
+        let steps: [Step; 9] = [
+            ("the first list", list, true, "no census"),
+            ("/version fails", NodeState::withdraw_version, true, "no version"),
+            ("/version answers", answer, true, "1.33.0"),
+            ("it answers again", answer, false, "1.33.0"),
+            (
+                "a heartbeat",
+                |state| state.absorb(Change::Applied(node("v1.31.0")), Instant::now()),
+                false,
+                "1.33.0",
+            ),
+            ("an audit's list", list, true, "1.33.0"),
+            (
+                "the watch fails",
+                |state| state.absorb(Change::Failed(Error::Timeout), Instant::now()),
+                true,
+                "1.33.0",
+            ),
+            ("the next list", list, true, "no census"),
+            ("/version hangs", NodeState::withdraw_version, true, "no version"),
+        ];
+        let mut stored = KubeletCensus::default();
+        stored.api_server = Some(Version::new(1, 33, 0));
+        let mut state = NodeState::new(Some(&stored));
+        for (step, change, is_news, expected) in steps {
+            assert_eq!(change(&mut state), is_news, "{step}");
+            let shown = match state.census().map(|census| census.api_server) {
+                None => "no census".into(),
+                Some(None) => "no version".into(),
+                Some(Some(version)) => version.to_string(),
+            };
+            assert_eq!(shown, expected, "{step}");
+        }
+    }
+}

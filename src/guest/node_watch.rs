@@ -1,0 +1,174 @@
+//! The one Node watch that all of a guest's controllers share.
+
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::LocalBoxFuture;
+use k8s_openapi::api::core::v1::Node;
+use plimsoll_api::census::KubeletCensus;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::Instrument;
+
+use super::node::{NodeDecoder, NodeRecord};
+use super::{NodeState, Reachability, ServerVersion};
+use crate::k8s::{
+    Change, Client, Error, ListLimiter, MAX_ITEMS, Reservation, Timing, Watcher, limit_cpu, path,
+};
+
+/// How often the watch's result is checked against a new list.
+const AUDIT_PERIOD: Duration = Duration::from_secs(600);
+
+pub struct NodeWatch {
+    client: Client,
+    reachability: Rc<Reachability>,
+    decoder: NodeDecoder,
+    state: watch::Sender<NodeState>,
+    /// What the nodes' details take of the guest's budget.
+    memory: Reservation,
+    sample_version: Notify,
+    check_deadlines: Notify,
+}
+
+impl NodeWatch {
+    /// `stored` is the last census of this guest, if there is one.
+    pub fn new(
+        client: &Client,
+        reachability: &Rc<Reachability>,
+        decoder: NodeDecoder,
+        stored: Option<&KubeletCensus>,
+    ) -> Self {
+        Self {
+            client: client.clone(),
+            reachability: reachability.clone(),
+            decoder,
+            state: watch::Sender::new(NodeState::new(stored)),
+            memory: client.reserve_cache_memory(),
+            sample_version: Notify::new(),
+            check_deadlines: Notify::new(),
+        }
+    }
+
+    /// The deadline for one request to a guest.
+    pub fn request_deadline(grace: Duration) -> Duration {
+        (grace / 2).min(Duration::from_secs(30))
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<NodeState> {
+        self.state.subscribe()
+    }
+
+    /// `lists` is shared by all guests.
+    pub async fn run(self, lists: ListLimiter) -> Infallible {
+        // Tasks of their own, so that neither a heartbeat nor a timer wakes the cluster's controllers.
+        // They only read, and end with this future.
+        let watch = Rc::new(self);
+        let parts: [LocalBoxFuture<Infallible>; 3] = [
+            Box::pin(watch.clone().follow_nodes(lists)),
+            Box::pin(watch.clone().follow_version()),
+            Box::pin(watch.enforce_deadlines()),
+        ];
+        let mut tasks = JoinSet::new();
+        for part in parts {
+            tasks.spawn_local(limit_cpu(part).in_current_span());
+        }
+        // Only a panic ends one, and the cluster's task then starts over.
+        std::panic::resume_unwind(Box::new(tasks.join_next().await))
+    }
+
+    async fn follow_nodes(self: Rc<Self>, lists: ListLimiter) -> Infallible {
+        let timing = Timing { audit: Some(AUDIT_PERIOD), ..Timing::guest(self.reachability.grace()) };
+        let nodes = path::collection::<Node>("");
+        let mut watcher = Watcher::new(&self.client, nodes, self.decoder.clone(), timing).limited_by(&lists);
+        loop {
+            let mut change = watcher.next().await;
+            if let Err(error) = self.make_room_for(&change) {
+                change = watcher.fail(error);
+            }
+            match &change {
+                Change::Failed(error) => self.reachability.failed(error.clone()),
+                Change::Listed(_) => {
+                    self.reachability.listed();
+                    self.sample_version.notify_one();
+                    self.check_deadlines.notify_one();
+                }
+                Change::Applied(_) | Change::Deleted(_) | Change::Alive => self.reachability.watched(),
+            }
+            self.state.send_if_modified(|state| {
+                let nodes_changed = state.absorb(change, Instant::now());
+                let problem_changed = state.set_problem(self.reachability.problem());
+                nodes_changed || problem_changed
+            });
+        }
+    }
+
+    fn make_room_for(&self, change: &Change<NodeRecord>) -> Result<(), Error> {
+        let state = self.state.borrow();
+        let kept = |node: &NodeRecord| state.nodes.get(&node.name).map_or(0, |detail| detail.size());
+        match change {
+            Change::Listed(nodes) => self.memory.resize(nodes.iter().map(NodeRecord::detail_size).sum()),
+            Change::Applied(_) if state.counts.len() > MAX_ITEMS => Err(Error::TooLarge("100,000 objects")),
+            Change::Applied(node) => self.memory.replace(kept(node), node.detail_size()),
+            Change::Deleted(node) => self.memory.replace(kept(node), 0),
+            Change::Alive | Change::Failed(_) => Ok(()),
+        }
+    }
+
+    /// Acts when the grace period, or the wait for `/version`, runs out with no answer.
+    async fn enforce_deadlines(self: Rc<Self>) -> Infallible {
+        loop {
+            let now = Instant::now();
+            self.state.send_if_modified(|state| {
+                let is_overdue = state.version_deadline().is_some_and(|deadline| deadline <= now);
+                let version_changed = is_overdue && state.withdraw_version();
+                let problem_changed = state.set_problem(self.reachability.problem());
+                version_changed || problem_changed
+            });
+            // While the guest is down, no new deadline can come sooner than a grace period from now.
+            let unreachable_at = Some(self.reachability.deadline())
+                .filter(|deadline| *deadline > now)
+                .unwrap_or(now + self.reachability.grace());
+            let version_deadline = self.state.borrow().version_deadline();
+            let next = version_deadline.map_or(unreachable_at, |deadline| deadline.min(unreachable_at));
+            _ = timeout_at(next, self.check_deadlines.notified()).await;
+        }
+    }
+
+    async fn follow_version(self: Rc<Self>) -> Infallible {
+        let grace = self.reachability.grace();
+        self.sample_version.notified().await;
+        let mut client = self.client.clone();
+        let mut failing_since = None;
+        loop {
+            let asked = Instant::now();
+            let sample = ServerVersion::ask(&client).await;
+            drop(client);
+            failing_since = sample.is_err().then(|| failing_since.unwrap_or(asked));
+            let has_failed_for = |span: Duration| failing_since.is_some_and(|since| since.elapsed() >= span);
+            self.state.send_if_modified(|state| match sample {
+                Ok(version) => state.confirm_version(version),
+                // As with the nodes, a version that this server has given stands for the grace period.
+                Err(_) if state.version_deadline().is_some() || has_failed_for(grace) => {
+                    state.withdraw_version()
+                }
+                Err(_) => false,
+            });
+
+            let is_in_doubt = failing_since.is_some() || !self.state.borrow().has_one_version();
+            let pause = if is_in_doubt && !has_failed_for(grace * 2) {
+                grace / 12
+            } else {
+                grace.mul_f64(2.0 + fastrand::f64())
+            };
+            client = tokio::select! {
+                // An upgrade ends the connection and causes a list, so most changes show here at once.
+                () = self.sample_version.notified() => self.client.clone(),
+                // Only a new connection can land on another server behind a load balancer. Its
+                // handshake is the largest cost of a guest at rest.
+                () = sleep(pause) => self.client.reconnected(),
+            };
+        }
+    }
+}

@@ -1,0 +1,325 @@
+//! Carries out each node's plan, and keeps the Modules' status, finalizers and metrics.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use plimsoll_api::conditions::ConditionStatus::{False, True};
+use plimsoll_api::kernel_modules::{Module, ModuleCounts, ModuleEntries, ModuleEntry, NodeModulesConfig};
+use serde_json::json;
+
+use super::node_plan::{self, ModuleState, Modules, is_up_to_date};
+use super::node_selection::{is_schedulable, selects};
+use super::valid_module::InvalidModule;
+use super::worker_manifest::{Placement, manifest};
+use super::worker_pod::{self, Job, Stage, Worker, WorkerPod, key_of};
+use super::{FIELD_MANAGER, FINALIZER, KernelModules, node_labels, validation};
+use crate::guest::SlimNode;
+use crate::hcco::Context;
+use crate::hcco::runtime::feature::{Feature, PassResult, drive, with_finalizer};
+use crate::k8s::events::{Event, EventRecorder};
+use crate::k8s::write::{self, set_entry};
+use crate::k8s::{AnyCache, Cache, Error, Key, Observed, path};
+use crate::message::{Reason, Verdict, printable};
+use crate::telemetry::series::{Gauge, Series};
+
+/// Annotation on a Module: why it is refused.
+const REFUSED: &str = "plimsoll.dev/refused";
+/// Keeps a pod that the kubelet rejects at once from being recreated in a tight loop.
+const FAILED_POD_BACKOFF: Duration = Duration::from_secs(10);
+
+const MAX_SERIES: usize = 64;
+static NODES: Gauge = Gauge {
+    name: "plimsoll_kernel_module_nodes",
+    help: "Nodes by loaded module and version. Past 64 series, both labels are \"other\".",
+    labels: &["module", "version"],
+};
+
+type Nodes = BTreeMap<String, Rc<SlimNode>>;
+type Config = Rc<Observed<NodeModulesConfig>>;
+
+pub struct Reconciler<'a> {
+    options: &'a KernelModules,
+    /// Nothing was unloaded before this, so unload timeouts count from no earlier.
+    started: Timestamp,
+    context: Context,
+    modules: Cache<Module>,
+    configs: Cache<NodeModulesConfig>,
+    pods: Cache<WorkerPod>,
+    events: EventRecorder,
+    series: Series,
+}
+
+impl<'a> Reconciler<'a> {
+    pub fn new(options: &'a KernelModules, context: Context, events: EventRecorder, series: Series) -> Self {
+        Self {
+            options,
+            started: Timestamp::now(),
+            context,
+            modules: Cache::of(path::collection::<Module>("")),
+            configs: Cache::of(path::collection::<NodeModulesConfig>("")),
+            pods: Cache::of(worker_pod::collection()),
+            events,
+            series,
+        }
+    }
+
+    pub async fn run(&self) -> Infallible {
+        let caches: [&dyn AnyCache; 3] = [&self.modules, &self.configs, &self.pods];
+        drive::<KernelModules>(&self.context, &caches, async |result| self.reconcile(result).await).await
+    }
+
+    async fn reconcile(&self, result: &mut PassResult) {
+        self.context.mark_installed(KernelModules::NAME).await;
+        let nodes = self.context.node_state.borrow().nodes.clone();
+        let listed = self.modules.all();
+        let pods = self.pods.all();
+
+        let mut modules = Modules::new();
+        let mut refusals = BTreeMap::new();
+        for (module, validated) in listed.iter().zip(validation::validate(&listed, &self.configs.all())) {
+            let key = Key::of(&module.metadata);
+            if let Err(cause) = &validated {
+                refusals.insert(key.clone(), cause.clone());
+            }
+            let valid = validated.ok().filter(|_| module.finalizers().iter().any(|name| name == FINALIZER));
+            let is_abandoned = self.has_unload_timed_out(module, result);
+            modules.insert(key, ModuleState { module: &module.object, valid, is_abandoned });
+        }
+
+        let mut workers: BTreeMap<&str, Vec<Worker>> = BTreeMap::new();
+        for pod in &pods {
+            let Some(job) = Job::of(pod) else { continue };
+            if let Some(node) = pod.node_name().filter(|node| nodes.contains_key(*node)) {
+                workers.entry(node).or_default().push(Worker { pod: &pod.object, job });
+            } else {
+                result.record(self.remove_pod(pod).await);
+            }
+        }
+        for node in nodes.values() {
+            let on_node = workers.get(node.name()).map(Vec::as_slice).unwrap_or_default();
+            self.reconcile_node(node, &modules, on_node, result).await;
+        }
+
+        let (configs, orphans): (Vec<_>, Vec<_>) =
+            self.configs.all().into_iter().partition(|config| nodes.contains_key(&config.name_any()));
+        for orphan in orphans {
+            result.record(write::delete(&self.context.guest, &orphan.object).await.map(|()| true));
+        }
+        for (key, state) in &modules {
+            let mut usage = Usage::of(state.module, &nodes, &configs);
+            usage.is_in_use |= workers.values().flatten().any(|worker| worker.job.key() == *key);
+            result.record(self.reconcile_module(state, refusals.get(key), usage).await);
+        }
+        self.export_metrics(&configs);
+        result.verdict = Some(verdict(&refusals));
+    }
+
+    /// Requeues for the moment when it will have.
+    fn has_unload_timed_out(&self, module: &Module, result: &mut PassResult) -> bool {
+        let Some(deleted) = &module.metadata.deletion_timestamp else { return false };
+        let Some(left) = time_left(deleted.0.max(self.started), self.options.unload_timeout) else {
+            return true;
+        };
+        result.requeue_after(left);
+        false
+    }
+
+    async fn reconcile_node(
+        &self,
+        node: &SlimNode,
+        modules: &Modules<'_>,
+        workers: &[Worker<'_>],
+        result: &mut PassResult,
+    ) {
+        let guest = &self.context.guest;
+        let stored = self.configs.get(&Key::new("", node.name()));
+        let empty = NodeModulesConfig::default();
+        let current = stored.as_ref().map_or(&empty, |stored| &stored.object);
+        let plan = node_plan::plan(node, modules, current, workers);
+
+        // Labels and pods follow the stored config, and never run ahead of it.
+        if stored.is_some() {
+            if !result.record(self.configs.update(guest, FIELD_MANAGER, current, &plan.config).await) {
+                return;
+            }
+        } else if !plan.config.spec.modules.is_empty() || !plan.config.status.modules.is_empty() {
+            result.record(self.create_empty_config(node).await);
+            return;
+        }
+        let patch = node_labels::patch(node, &plan.labels, plan.summary.as_deref());
+        result.record(patch.send(guest, FIELD_MANAGER).await);
+        for job in plan.finished {
+            self.post_finished(job, node);
+        }
+        for pod in plan.remove {
+            if let Some(left) = backoff_left(pod) {
+                result.requeue_after(left);
+            } else {
+                result.record(self.remove_pod(pod).await);
+            }
+        }
+        for job in plan.start {
+            result.record(self.start_pod(&job, node, &plan.config).await);
+        }
+    }
+
+    async fn create_empty_config(&self, node: &SlimNode) -> Result<bool, Error> {
+        let mut config = json!(NodeModulesConfig::default());
+        config["metadata"] = json!({"name": node.name(), "ownerReferences": [node.as_owner()]});
+        self.context.guest.create(&path::collection::<NodeModulesConfig>(""), FIELD_MANAGER, &config).await?;
+        Ok(true)
+    }
+
+    fn post_finished(&self, job: &Job, node: &SlimNode) {
+        let reason = if job.is_load { "ModuleLoaded" } else { "ModuleUnloaded" };
+        let state = if job.is_load { "loaded" } else { "unloaded" };
+        let message = format!("Module {} is {state} on node {}.", job.key(), node.name());
+        let mut subject = Node::default();
+        subject.metadata.name = Some(node.name().into());
+        subject.metadata.uid = Some(node.metadata.uid.clone());
+        self.events.record(&self.context.guest, &subject, Event::normal(reason, message));
+    }
+
+    async fn start_pod(&self, job: &Job, node: &SlimNode, owner: &NodeModulesConfig) -> Result<bool, Error> {
+        match self.create_pod(job, node, owner, Placement::ModuleNamespace).await {
+            Err(error) if !job.is_load && (error.mentions("being terminated") || error.is_not_found()) => {
+                self.create_pod(job, node, owner, Placement::FallbackNamespace).await
+            }
+            created => created,
+        }
+    }
+
+    async fn create_pod(
+        &self,
+        job: &Job,
+        node: &SlimNode,
+        owner: &NodeModulesConfig,
+        placement: Placement,
+    ) -> Result<bool, Error> {
+        let pod = manifest(job, node, owner, &self.options.worker_image, placement);
+        let pods = path::collection::<WorkerPod>(placement.namespace(job));
+        self.context.guest.create(&pods, FIELD_MANAGER, &pod).await?;
+        Ok(true)
+    }
+
+    async fn remove_pod(&self, pod: &WorkerPod) -> Result<bool, Error> {
+        let guest = &self.context.guest;
+        let released = with_finalizer(pod, worker_pod::FINALIZER, false);
+        let wrote = self.pods.update(guest, FIELD_MANAGER, pod, &released).await?;
+        if pod.is_terminating() {
+            return Ok(wrote);
+        }
+        write::delete(guest, pod).await?;
+        Ok(true)
+    }
+
+    /// Writes its counts, its finalizer, and the annotation that says why it is refused.
+    async fn reconcile_module(
+        &self,
+        state: &ModuleState<'_>,
+        refusal: Option<&InvalidModule>,
+        usage: Usage,
+    ) -> Result<bool, Error> {
+        let guest = &self.context.guest;
+        let module = state.module;
+        let refusal = refusal.map(ToString::to_string);
+        let is_deleted = module.metadata.deletion_timestamp.is_some();
+        let mut wanted = if is_deleted && usage.is_in_use {
+            module.clone()
+        } else {
+            with_finalizer(module, FINALIZER, !is_deleted && (usage.is_in_use || refusal.is_none()))
+        };
+        wanted.status.module_loader = Some(usage.counts);
+        set_entry(wanted.annotations_mut(), REFUSED, refusal.as_deref());
+        let wrote = self.modules.update(guest, FIELD_MANAGER, module, &wanted).await?;
+
+        if let Some(cause) = &refusal
+            && module.annotations().get(REFUSED) != Some(cause)
+        {
+            let message = format!("The Module is refused, and nothing is changed for it: {cause}.");
+            self.events.record(guest, module, Event::warning(Reason::InvalidModule.as_str(), message));
+        }
+        if state.is_abandoned && wanted.finalizers() != module.finalizers() {
+            let key = Key::of(&module.metadata);
+            let message =
+                format!("Module {key} was not unloaded in time, and may stay loaded until a reboot.");
+            self.events.record(guest, module, Event::warning("UnloadAbandoned", message));
+        }
+        Ok(wrote)
+    }
+
+    fn export_metrics(&self, configs: &[Config]) {
+        let mut counts: BTreeMap<[String; 2], u32> = BTreeMap::new();
+        for entry in configs.iter().flat_map(|config| &config.status.modules) {
+            let mut labels = [printable(&key_of(entry).to_string(), 63), printable(&entry.version, 63)];
+            if counts.len() >= MAX_SERIES && !counts.contains_key(&labels) {
+                labels = ["other".into(), "other".into()];
+            }
+            *counts.entry(labels).or_default() += 1;
+        }
+        self.series.replace(
+            counts.iter().map(|([module, version], count)| NODES.sample(&[module, version], *count)),
+        );
+    }
+}
+
+/// What the nodes have of one Module.
+struct Usage {
+    counts: ModuleCounts,
+    is_in_use: bool,
+}
+
+impl Usage {
+    fn of(module: &Module, nodes: &Nodes, configs: &[Config]) -> Self {
+        let key = Key::of(&module.metadata);
+        let matching = nodes
+            .values()
+            .filter(|node| selects(module, node) && is_schedulable(node, &module.spec.tolerations))
+            .count();
+        let mut counts =
+            ModuleCounts { nodes_matching_selector_number: matching as i32, ..ModuleCounts::default() };
+        let mut is_in_use = false;
+        for config in configs {
+            let wanted = find_entry(&config.spec, &key);
+            let loaded = find_entry(&config.status, &key);
+            is_in_use |= wanted.is_some() || loaded.is_some();
+            if let Some(wanted) = wanted {
+                counts.desired_number += 1;
+                counts.available_number +=
+                    i32::from(loaded.is_some_and(|loaded| is_up_to_date(loaded, wanted)));
+            }
+        }
+        Self { counts, is_in_use }
+    }
+}
+
+fn find_entry<'a>(entries: &'a ModuleEntries, key: &Key) -> Option<&'a ModuleEntry> {
+    entries.modules.iter().find(|entry| key_of(entry) == *key)
+}
+
+fn verdict(refusals: &BTreeMap<Key, InvalidModule>) -> Verdict {
+    match refusals.first_key_value() {
+        Some((key, cause)) => {
+            Verdict::new(False, Reason::InvalidModule, format!("Module {key} is refused: {cause}."))
+        }
+        None => Verdict::new(True, Reason::AsExpected, "Every Module is accepted."),
+    }
+}
+
+/// How much longer a failed pod is kept before it is replaced.
+fn backoff_left(pod: &WorkerPod) -> Option<Duration> {
+    if pod.stage() != Stage::Failed || pod.is_terminating() {
+        return None;
+    }
+    time_left(pod.metadata.creation_timestamp.as_ref()?.0, FAILED_POD_BACKOFF)
+}
+
+/// `None` once `timeout` has passed since `start`.
+fn time_left(start: Timestamp, timeout: Duration) -> Option<Duration> {
+    timeout.checked_sub(Timestamp::now().duration_since(start).unsigned_abs())
+}

@@ -1,0 +1,211 @@
+//! One node's part in a rollout. No I/O.
+
+use chrono::{DateTime, TimeDelta, Utc};
+use plimsoll_api::kernel_modules::{NODE_MODULES, NodeModules};
+use plimsoll_api::os_rollout::{
+    ASSIGNED_AT, AWAITED_MODULES, CONFIG, CONFIGURING, FAILURE, NODE_SELECTOR, NamespacedName, Os,
+    OsInstance, OsSpec, RELEASED_AT, SERIAL, UPGRADE, UPGRADING,
+};
+
+use crate::guest::SlimNode;
+use crate::k8s::Key;
+
+/// The `nodeselector` for every worker node.
+pub const SELECT_ALL: &str = "all-label";
+const SELECT_UNLABELLED: &str = "no-label";
+
+pub fn selector(spec: &OsSpec) -> &str {
+    if spec.nodeselector.is_empty() { SELECT_UNLABELLED } else { &spec.nodeselector }
+}
+
+/// Why a node did not get its kernel modules back. Each message continues "Node … failed: ".
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ModuleFailure {
+    #[error("kernel module {module} has no mapping for kernel {kernel}")]
+    Unmapped { module: String, kernel: String },
+    #[error("kernel module {module} was not loaded again in time")]
+    TimedOut { module: String },
+}
+
+/// A node, and its OSInstance once an agent has created one.
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    pub node: &'a SlimNode,
+    pub instance: Option<&'a OsInstance>,
+}
+
+impl<'a> Member<'a> {
+    /// An annotation of the instance.
+    pub fn mark(&self, key: &str) -> Option<&'a str> {
+        self.instance?.mark(key)
+    }
+
+    /// An annotation of the instance that holds a time.
+    pub fn time(&self, key: &str) -> Option<DateTime<Utc>> {
+        self.mark(key)?.parse().ok()
+    }
+
+    fn assigned_to(&self) -> Option<Key> {
+        let instance = self.instance.filter(|instance| instance.is_assigned())?;
+        let os = instance.spec.namespacedname.clone().unwrap_or_default();
+        Some(Key::new(os.namespace, os.name))
+    }
+
+    pub fn is_labelled(&self) -> bool {
+        self.node.label(UPGRADING).is_some() || self.node.label(CONFIGURING).is_some()
+    }
+
+    pub fn is_in_batch(&self) -> bool {
+        self.node.label(SERIAL).is_some()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.mark(FAILURE).is_some()
+    }
+
+    /// Any sign of work counts, because the caches of nodes and of instances can each be stale.
+    pub fn holds_slot(&self) -> bool {
+        self.assigned_to().is_some()
+            || self.is_labelled()
+            || self.has_failed()
+            || self.mark(AWAITED_MODULES).is_some()
+    }
+
+    pub fn is_unavailable(&self) -> bool {
+        self.holds_slot() || !self.node.is_ready() || self.node.spec.unschedulable
+    }
+
+    pub fn is_outdated(&self, spec: &OsSpec) -> bool {
+        if spec.opstype == CONFIG {
+            return self
+                .instance
+                .is_none_or(|instance| instance.status.sysconfigs.version != spec.sysconfigs.version);
+        }
+        // A node that was released during its reboot has the image, but not yet its configuration.
+        let is_unconfigured = self
+            .instance
+            .is_some_and(|instance| instance.spec.sysconfigs.version != instance.status.sysconfigs.version);
+        self.node.status.node_info.os_image != spec.osversion || is_unconfigured
+    }
+
+    pub fn belongs_to(&self, os: &Os) -> bool {
+        self.is_selected_by(&os.spec) || self.assigned_to() == Some(Key::of(&os.metadata))
+    }
+
+    fn is_selected_by(&self, spec: &OsSpec) -> bool {
+        if self.node.label("node-role.kubernetes.io/control-plane").is_some() {
+            return false;
+        }
+        match selector(spec) {
+            SELECT_ALL => true,
+            SELECT_UNLABELLED => self.node.label(NODE_SELECTOR).is_none(),
+            value => self.node.label(NODE_SELECTOR) == Some(value),
+        }
+    }
+
+    /// The rollout that the node is assigned to. For an idle node, the first that selects it.
+    pub fn rollout<'os>(&self, rollouts: &[&'os Os]) -> Option<&'os Os> {
+        let assigned_to = self.assigned_to();
+        rollouts.iter().copied().find(|os| match &assigned_to {
+            Some(key) => *key == Key::of(&os.metadata),
+            None => self.is_selected_by(&os.spec),
+        })
+    }
+
+    fn modules(&self) -> Option<NodeModules> {
+        serde_json::from_str(self.node.annotation(NODE_MODULES)?).ok()
+    }
+
+    /// The instance as it is to be once the node is assigned to `os`.
+    pub fn assigned_instance(&self, os: &Os, now: DateTime<Utc>) -> Option<OsInstance> {
+        let reboots = os.spec.opstype != CONFIG;
+        let loaded = self.modules().map(|modules| modules.loaded.join(",")).unwrap_or_default();
+        let awaited = (reboots && !loaded.is_empty()).then_some(loaded.as_str());
+        let mut instance =
+            self.instance?.marked(ASSIGNED_AT, Some(&now.to_rfc3339())).marked(AWAITED_MODULES, awaited);
+        let Key { namespace, name } = Key::of(&os.metadata);
+        instance.spec.namespacedname = Some(NamespacedName { namespace, name });
+        instance.spec.nodestatus = if reboots { UPGRADE } else { CONFIG }.into();
+        instance.spec.sysconfigs = os.spec.sysconfigs_for_node();
+        if reboots {
+            instance.spec.upgradeconfigs = os.spec.upgradeconfigs.clone();
+        }
+        Some(instance)
+    }
+
+    /// How much longer to wait for a released node to load the modules that it had. `None` ends the wait.
+    pub fn wait_for_modules(
+        &self,
+        timeout: TimeDelta,
+        not_before: DateTime<Utc>,
+        now: DateTime<Utc>,
+    ) -> Result<Option<TimeDelta>, ModuleFailure> {
+        let Some(pending) = self.pending_module()? else { return Ok(None) };
+        // Someone else's cordon keeps loaders away, and already counts against the budget.
+        if self.node.spec.unschedulable {
+            return Ok(None);
+        }
+        let since = self.time(RELEASED_AT).unwrap_or_default().max(not_before);
+        let left = timeout - (now - since).abs();
+        if left <= TimeDelta::zero() {
+            return Err(ModuleFailure::TimedOut { module: pending.into() });
+        }
+        Ok(Some(left))
+    }
+
+    /// The first awaited module that is not loaded yet. All of them, if the summary is of an earlier boot.
+    fn pending_module(&self) -> Result<Option<&'a str>, ModuleFailure> {
+        let Some(awaited) = self.mark(AWAITED_MODULES) else { return Ok(None) };
+        let Some(modules) = self.modules() else { return Ok(None) };
+        let info = &self.node.status.node_info;
+        if modules.boot_id != info.boot_id {
+            return Ok(Some(awaited));
+        }
+        if let Some(module) = first_among(awaited, &modules.unmapped) {
+            return Err(ModuleFailure::Unmapped {
+                module: module.into(),
+                kernel: info.kernel_version.clone(),
+            });
+        }
+        Ok(first_among(awaited, &modules.pending))
+    }
+}
+
+/// The first of the comma-separated `names` that is in `list`.
+fn first_among<'a>(names: &'a str, list: &[String]) -> Option<&'a str> {
+    names.split(',').find(|name| list.iter().any(|other| other == name))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_wait_for_modules_spares_a_cordoned_node_and_counts_no_downtime() {
+        let minute = |n| DateTime::UNIX_EPOCH + TimeDelta::minutes(n);
+        let timed_out = ModuleFailure::TimedOut { module: "ns/gpu".into() };
+        let unmapped = ModuleFailure::Unmapped { module: "ns/gpu".into(), kernel: String::new() };
+        for (list, cordoned, started, expected) in [
+            ("pending", false, 0, Err(timed_out)),
+            ("pending", false, 59, Ok(Some(TimeDelta::minutes(9)))),
+            ("pending", true, 0, Ok(None)),
+            ("loaded", false, 0, Ok(None)),
+            ("unmapped", false, 59, Err(unmapped)),
+        ] {
+            let summary = json!({list: ["ns/gpu"]}).to_string();
+            let node: SlimNode = from_value(json!({
+                "metadata": {"annotations": {NODE_MODULES: summary}},
+                "spec": {"unschedulable": cordoned},
+            }))
+            .unwrap();
+            let instance = OsInstance::default().released(minute(0)).marked(AWAITED_MODULES, Some("ns/gpu"));
+            let member = Member { node: &node, instance: Some(&instance) };
+            assert_eq!(
+                member.wait_for_modules(TimeDelta::minutes(10), minute(started), minute(60)),
+                expected
+            );
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Cleans up after finished nodes, assigns the next ones, and reports progress.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use plimsoll_api::os_rollout::{
+    ACTIVATED, AWAITED_MODULES, CONFIG, CONFIGURING, FAILURE, INSTANCE_NAMESPACE, Os, OsInstance, SERIAL,
+    UPGRADING,
+};
+use serde::de::IgnoredAny;
+
+use super::member::Member;
+use super::progress::Progress;
+use super::{OsRollout, planner, validation};
+use crate::guest::NodePatch;
+use crate::hcco::Context;
+use crate::hcco::runtime::feature::{PassResult, drive};
+use crate::k8s::events::{Event, EventRecorder};
+use crate::k8s::{AnyCache, Cache, Error, Key, path, write};
+use crate::telemetry::series::{Gauge, Series};
+
+const FIELD_MANAGER: &str = "plimsoll-os-rollout";
+static NODES: Gauge = Gauge {
+    name: "plimsoll_os_rollout_nodes",
+    help: "Nodes in OS rollouts: done, pending, in_progress or failed.",
+    labels: &["state"],
+};
+
+pub struct Reconciler {
+    context: Context,
+    /// No module was loaded before this, so the module timeout counts from no earlier.
+    started: DateTime<Utc>,
+    module_timeout: TimeDelta,
+    reboot_timeout: Duration,
+    rollouts: Cache<Os>,
+    instances: Cache<OsInstance>,
+    events: EventRecorder,
+    series: Series,
+}
+
+impl Reconciler {
+    pub fn new(options: &OsRollout, context: Context, events: EventRecorder, series: Series) -> Self {
+        Self {
+            context,
+            started: Utc::now(),
+            module_timeout: TimeDelta::from_std(options.module_timeout).unwrap_or_default(),
+            reboot_timeout: options.reboot_timeout,
+            rollouts: Cache::of(path::collection::<Os>("")),
+            instances: Cache::of(path::collection::<OsInstance>(INSTANCE_NAMESPACE)),
+            events,
+            series,
+        }
+    }
+
+    pub async fn run(&self) -> Infallible {
+        let caches: [&dyn AnyCache; 2] = [&self.rollouts, &self.instances];
+        let mut last = None;
+        drive::<OsRollout>(&self.context, &caches, async |result| self.reconcile(result, &mut last).await)
+            .await
+    }
+
+    /// `last` is the progress at the previous reconcile, so that only changes cause Events.
+    async fn reconcile(&self, result: &mut PassResult, last: &mut Option<Progress>) {
+        let nodes = self.context.node_state.borrow().nodes.clone();
+        let rollouts = self.rollouts.all();
+        let instances = self.instances.all();
+        let all: Vec<&Os> = rollouts.iter().map(|os| &os.object).collect();
+        let by_name: BTreeMap<String, &OsInstance> =
+            instances.iter().map(|instance| (instance.name_any(), &instance.object)).collect();
+        let members: Vec<Member> =
+            nodes.values().map(|node| Member { node, instance: by_name.get(node.name()).copied() }).collect();
+
+        for (name, instance) in &by_name {
+            if !nodes.contains_key(name) {
+                result.record(self.delete_orphan(name, instance).await);
+            }
+        }
+        for member in &members {
+            let written = self.clean_up(*member, &all, result).await;
+            result.record(written);
+        }
+
+        let mut progress = Progress::default();
+        let mut first_invalid = None;
+        for os in &rollouts {
+            let own: Vec<Member> = members.iter().filter(|member| member.belongs_to(os)).copied().collect();
+            for member in &own {
+                if let Some(event) = progress.record(&os.spec, *member, last.as_ref()) {
+                    self.events.record(&self.context.guest, &os.object, event);
+                }
+            }
+            match validation::validate(os, &all, &own, Utc::now()) {
+                Ok(()) => self.advance(os, &own, result).await,
+                Err(cause) => {
+                    first_invalid.get_or_insert((Key::of(&os.metadata), cause));
+                }
+            }
+        }
+        result.verdict = Some(progress.verdict(first_invalid));
+        self.series.replace(progress.counts().map(|(state, count)| NODES.sample(&[state], count as f64)));
+        *last = Some(progress);
+    }
+
+    /// Deletes the instance of a node that has gone.
+    async fn delete_orphan(&self, name: &str, instance: &OsInstance) -> Result<bool, Error> {
+        let guest = &self.context.guest;
+        // The cache of instances may be ahead of that of nodes, so ask the API server.
+        if guest.find_metadata::<IgnoredAny>(&path::object::<Node>(&Key::new("", name))).await?.is_some() {
+            return Ok(false);
+        }
+        write::delete(guest, instance).await?;
+        Ok(true)
+    }
+
+    /// Deals with what a crash, a deleted OS or a finished node has left on one member.
+    async fn clean_up(
+        &self,
+        member: Member<'_>,
+        rollouts: &[&Os],
+        result: &mut PassResult,
+    ) -> Result<bool, Error> {
+        let now = Utc::now();
+        let os = member.rollout(rollouts);
+        let Some(instance) = member.instance else { return self.release_node(member, os).await };
+        let has_failed = instance.mark(FAILURE).is_some();
+        let awaits_modules = instance.mark(AWAITED_MODULES).is_some();
+
+        // An image that does not boot never starts the agent, so the controller enforces this timeout.
+        if instance.is_assigned()
+            && !has_failed
+            && let Some((since, _, boot_id)) = instance.activation()
+        {
+            let elapsed = (now - since).abs().to_std().unwrap_or_default();
+            let Some(left) = self.reboot_timeout.checked_sub(elapsed) else {
+                let cause = "it did not come back from its reboot in time";
+                return self
+                    .update(instance, &instance.marked(ACTIVATED, None).marked(FAILURE, Some(cause)))
+                    .await;
+            };
+            result.requeue_after(left);
+            if boot_id == member.node.status.node_info.boot_id {
+                return Ok(false);
+            }
+        }
+        if os.is_none() && (instance.is_assigned() || has_failed || awaits_modules) {
+            return self.update(instance, &instance.released(now).marked(AWAITED_MODULES, None)).await;
+        }
+        if instance.is_assigned() {
+            return self.restore_label(member, instance).await;
+        }
+        if awaits_modules && !member.is_labelled() {
+            let failure = match member.wait_for_modules(self.module_timeout, self.started, now) {
+                Ok(Some(left)) => {
+                    result.requeue_after(left.to_std().unwrap_or_default());
+                    return Ok(false);
+                }
+                Ok(None) => None,
+                Err(failure) => Some(failure.to_string()),
+            };
+            let wanted = instance.marked(AWAITED_MODULES, None).marked(FAILURE, failure.as_deref());
+            return self.update(instance, &wanted).await;
+        }
+        self.release_node(member, os).await
+    }
+
+    /// An assigned node has no label if we stopped between the two writes of its assignment.
+    async fn restore_label(&self, member: Member<'_>, instance: &OsInstance) -> Result<bool, Error> {
+        if member.is_labelled() {
+            return Ok(false);
+        }
+        let guest = &self.context.guest;
+        // A finished node looks the same while its cached instance is stale, so ask the API server.
+        let live: OsInstance = guest.get(&path::object::<OsInstance>(&Key::of(&instance.metadata))).await?;
+        if !live.is_assigned() {
+            return Ok(false);
+        }
+        NodePatch::to(member.node).label(label_for(instance), Some("")).send(guest, FIELD_MANAGER).await
+    }
+
+    /// Removes our cordon and labels, except that a node waiting in a serial batch stays in it.
+    async fn release_node(&self, member: Member<'_>, os: Option<&Os>) -> Result<bool, Error> {
+        let stays_in_batch =
+            os.is_some_and(|os| member.is_outdated(&os.spec) && planner::is_serial(&os.spec));
+        let mut patch = NodePatch::to(member.node).release();
+        if !stays_in_batch {
+            patch = patch.label(SERIAL, None);
+        }
+        patch.send(&self.context.guest, FIELD_MANAGER).await
+    }
+
+    async fn advance(&self, os: &Os, members: &[Member<'_>], result: &mut PassResult) {
+        let guest = &self.context.guest;
+        let now = Utc::now();
+        let plan = planner::plan(&os.spec, members, now);
+        if let Some(wait) = plan.requeue_after {
+            result.requeue_after(wait.to_std().unwrap_or_default());
+        }
+        for member in plan.new_batch {
+            let patch = NodePatch::to(member.node).label(SERIAL, Some(""));
+            result.record(patch.send(guest, FIELD_MANAGER).await);
+        }
+        for member in plan.assign {
+            let Some(instance) = member.instance else { continue };
+            let Some(assigned) = member.assigned_instance(os, now) else { continue };
+            // The instance first: an agent must never see the label without its configuration.
+            if !result.record(self.update(instance, &assigned).await) {
+                return;
+            }
+            let patch = NodePatch::to(member.node).label(label_for(&assigned), Some(""));
+            result.record(patch.send(guest, FIELD_MANAGER).await);
+            let message = format!("Node {} starts its {}.", member.node.name(), os.spec.opstype);
+            self.events.record(guest, os, Event::normal("NodeAssigned", message));
+        }
+    }
+
+    async fn update(&self, read: &OsInstance, wanted: &OsInstance) -> Result<bool, Error> {
+        self.instances.update(&self.context.guest, FIELD_MANAGER, read, wanted).await
+    }
+}
+
+fn label_for(instance: &OsInstance) -> &'static str {
+    if instance.spec.nodestatus == CONFIG { CONFIGURING } else { UPGRADING }
+}

@@ -1,0 +1,200 @@
+//! One guest under one set of settings: its connections, and the controllers on each.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::{LocalBoxFuture, select_all};
+use kube::ResourceExt;
+use plimsoll_api::HostedControlPlane;
+use plimsoll_api::annotations::CLUSTER;
+use plimsoll_api::census::Problem;
+
+use super::publisher::Reporter;
+use super::withdrawal::keep_withdrawn;
+use super::{Context, Environment, GuestController};
+use crate::guest::{Credentials, NodeDecoder, NodeWatch, Reachability, SecretRef, Unusable};
+use crate::k8s::{Client, Key, Peer, Tracked, limit_cpu};
+use crate::message::Reason;
+use crate::mode::installed;
+use crate::settings::{Annotations, GuestSettings, InvalidSetting, census_settings, is_same_guest};
+
+/// All that a session depends on. When it changes, the session starts over.
+#[derive(PartialEq)]
+pub(super) struct SessionConfig {
+    uid: Option<String>,
+    pub cluster: Key,
+    pub census_settings: Annotations,
+    pub condition_types: Vec<&'static str>,
+    guest: Result<GuestSettings, InvalidSetting>,
+    secrets: Vec<SecretRef>,
+    wanted: Vec<&'static str>,
+    /// The controllers that are not wanted, and still have something in the guest.
+    leftovers: Vec<&'static str>,
+}
+
+impl SessionConfig {
+    pub fn of(environment: &Environment, hcp: &HostedControlPlane) -> Self {
+        let mode = environment.mode;
+        let named = hcp.annotations().get(CLUSTER).and_then(|text| Key::parse(text));
+        let cluster = named.unwrap_or(Key::of(&hcp.metadata));
+        let settings = mode.control_plane_settings(hcp);
+        let wanted = environment.enabled.iter().filter(|controller| controller.is_wanted(&settings));
+        let wanted: Vec<&str> = wanted.map(|controller| controller.name()).collect();
+        let names = environment.all().map(|controller| controller.name());
+        Self {
+            uid: hcp.uid(),
+            census_settings: census_settings(hcp.annotations()),
+            condition_types: environment.condition_types(&settings),
+            secrets: settings
+                .guest
+                .iter()
+                .flat_map(|guest| mode.kubeconfig_secrets(&cluster, hcp, guest))
+                .collect(),
+            guest: settings.guest,
+            leftovers: names.filter(|name| !wanted.contains(name) && installed(hcp).contains(name)).collect(),
+            wanted,
+            cluster,
+        }
+    }
+
+    fn controllers<'a>(
+        &'a self,
+        environment: &'a Environment,
+    ) -> impl Iterator<Item = &'a Rc<dyn GuestController>> {
+        environment.enabled.iter().filter(|controller| self.wanted.contains(&controller.name()))
+    }
+
+    pub fn credentials(&self, environment: &Environment) -> Result<Credentials, InvalidSetting> {
+        let server = self.guest.clone()?.server;
+        Ok(Credentials::new(
+            environment.kubeconfigs.clone(),
+            self.secrets.clone(),
+            server,
+            environment.grace / 2,
+        ))
+    }
+}
+
+/// The next client that the credentials give.
+pub(super) async fn connect(credentials: &mut Credentials, grace: Duration) -> Result<Client, Unusable> {
+    let config = credentials.next().await?;
+    let client = Client::new(&config, Peer::Guest, NodeWatch::request_deadline(grace));
+    client.map(Client::with_memory_limit).map_err(|error| Unusable::InvalidSettings(error.to_string()))
+}
+
+pub(super) struct Session<'a> {
+    pub environment: &'a Environment,
+    pub config: &'a SessionConfig,
+    pub hcp: Tracked<HostedControlPlane>,
+    pub reporter: &'a Reporter,
+    pub reachability: &'a Rc<Reachability>,
+    /// Kept for the withdrawal, because a cluster's Secret is often deleted with it.
+    pub last_client: &'a RefCell<Option<Client>>,
+}
+
+impl Session<'_> {
+    pub async fn run(&self) -> Infallible {
+        if self.config.wanted.is_empty() && self.config.leftovers.is_empty() {
+            return std::future::pending().await;
+        }
+        let mut credentials = match self.config.credentials(self.environment) {
+            Ok(credentials) => credentials,
+            Err(error) => return self.report_problem(Reason::InvalidSetting, error.to_string()).await,
+        };
+        let mut connection = connect(&mut credentials, self.environment.grace).await;
+        loop {
+            self.reporter.update(|report| {
+                report.forget_findings();
+                report.lacks_secret = matches!(connection, Err(Unusable::Missing(_)));
+                true
+            });
+            let next = tokio::select! {
+                biased;
+                next = connect(&mut credentials, self.environment.grace) => next,
+                never = self.use_connection(&connection) => match never {},
+            };
+            // The guest is not to blame for the time in which its kubeconfig was unusable.
+            if connection.as_ref().is_err_and(|error| !matches!(error, Unusable::Unread(..))) {
+                self.reachability.restart();
+            }
+            connection = next;
+        }
+    }
+
+    async fn use_connection(&self, connection: &Result<Client, Unusable>) -> Infallible {
+        let error = match connection {
+            Ok(client) => {
+                self.last_client.replace(Some(client.clone()));
+                return self.run_controllers(client).await;
+            }
+            Err(error) => error,
+        };
+        if let Unusable::Unread(..) = error {
+            tracing::warn!("{error}");
+            tokio::time::sleep_until(self.reachability.deadline()).await;
+        }
+        self.report_problem(Reason::InvalidKubeconfig, error.to_string()).await
+    }
+
+    async fn report_problem(&self, reason: Reason, cause: String) -> Infallible {
+        self.reachability.export(false);
+        self.reporter.set(|report| &mut report.problem, Some(Problem::new(reason.as_str(), cause)));
+        std::future::pending().await
+    }
+
+    fn node_watch(&self, client: &Client) -> NodeWatch {
+        let stored = self.hcp.peek().and_then(|hcp| self.environment.mode.census(&hcp));
+        let stored = stored.filter(|stored| is_same_guest(&stored.settings, &self.config.census_settings));
+        let exclude = self.config.guest.as_ref().ok().and_then(|guest| guest.exclude.clone());
+        let needs_details =
+            self.config.controllers(self.environment).any(|controller| controller.needs_node_details());
+        NodeWatch::new(client, self.reachability, NodeDecoder::new(exclude, needs_details), stored.as_ref())
+    }
+
+    async fn run_controllers(&self, client: &Client) -> Infallible {
+        let environment = self.environment;
+        let node_watch = self.node_watch(client);
+        let context = Context {
+            mode: environment.mode,
+            grace: environment.grace,
+            cluster: self.config.cluster.clone(),
+            hcp: self.hcp.clone(),
+            guest: client.clone(),
+            node_state: node_watch.subscribe(),
+            reporter: self.reporter.clone(),
+        };
+
+        let mut parts: Vec<LocalBoxFuture<Infallible>> = Vec::new();
+        for controller in
+            environment.all().filter(|controller| self.config.leftovers.contains(&controller.name()))
+        {
+            parts.push(Box::pin(limit_cpu(Box::pin(keep_withdrawn(&**controller, context.clone())))));
+        }
+        if !self.config.wanted.is_empty() {
+            parts.push(Box::pin(node_watch.run(environment.lists.clone())));
+            parts.push(Box::pin(report_reachability(context.clone(), environment.takes_census())));
+            for controller in self.config.controllers(environment) {
+                parts.push(Box::pin(limit_cpu(controller.run(context.clone()))));
+            }
+        }
+        select_all(parts).await.0
+    }
+}
+
+/// A problem is only ever cleared by a complete list.
+async fn report_reachability(mut context: Context, takes_census: bool) -> Infallible {
+    loop {
+        let problem = context.node_state.borrow_and_update().problem.clone();
+        let is_current = context.node_state.borrow().is_current();
+        if problem.is_some() {
+            context.reporter.set(|report| &mut report.census, None);
+        }
+        if problem.is_some() || is_current {
+            context.reporter.set(|report| &mut report.is_connected, is_current && !takes_census);
+            context.reporter.set(|report| &mut report.problem, problem);
+        }
+        context.nodes_changed().await;
+    }
+}

@@ -1,0 +1,235 @@
+//! Reconciles a HostedCluster's status with what its control plane reports, and confirms the result.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use plimsoll_api::conditions::ConditionStatus;
+use plimsoll_api::{HostedCluster, HostedControlPlane};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::status::{self, Findings};
+use super::trust::{self, Stored, Witness};
+use super::{Evidence, events, metrics, placement, verdict};
+use crate::hcco::{Assessment, Environment, Freshness, FreshnessTracker, Staleness, WRITE_TIMEOUT};
+use crate::k8s::events::EventRecorder;
+use crate::k8s::{Action, Driver, Error, HealthChanges, Reconciler, Tracked, WatchHealth};
+use crate::message::Reason;
+use crate::shard::lease::Coverage;
+use crate::shard::{Confirmation, Confirmed};
+use crate::telemetry::series::Series;
+
+const FIELD_MANAGER: &str = "plimsoll-hcp";
+/// Most guests answer, and most changes are stored, within this. That spares a write that says "waiting".
+const WAITING_DELAY: Duration = Duration::from_secs(2);
+/// When to write again after a write that was accepted and then not found, as under a mutating webhook.
+const REWRITE_DELAY: Duration = Duration::from_secs(2);
+const MIN_CONFIRM_INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct StatusController<'a> {
+    pub environment: &'a Environment,
+    pub hc: Tracked<HostedCluster>,
+    pub hcp: Tracked<HostedControlPlane>,
+    pub freshness: FreshnessTracker,
+    pub management: &'a WatchHealth,
+    pub send_down_error: watch::Receiver<Option<Error>>,
+    pub confirmation: Confirmation,
+}
+
+impl StatusController<'_> {
+    pub async fn run(self) -> Infallible {
+        let (events, sender) = EventRecorder::new();
+        let mut reconciler = StatusReconciler {
+            management_changes: self.management.subscribe(),
+            series: Series::new(&self.hc.key().namespace, &self.hc.key().name),
+            inputs: self,
+            events,
+            started: Instant::now(),
+            differs_since: None,
+            last_rollback: None,
+        };
+        tokio::join!(Driver::new("hcp").run(&mut reconciler), sender).0
+    }
+}
+
+struct StatusReconciler<'a> {
+    inputs: StatusController<'a>,
+    management_changes: HealthChanges,
+    events: EventRecorder,
+    series: Series,
+    started: Instant,
+    /// Since when the stored status has given other answers than it should.
+    differs_since: Option<Instant>,
+    last_rollback: Option<DateTime<Utc>>,
+}
+
+impl Reconciler for StatusReconciler<'_> {
+    type Error = Error;
+
+    async fn reconcile(&mut self) -> Result<Action, Error> {
+        let environment = self.inputs.environment;
+        let mode = environment.mode;
+        let now = Instant::now();
+        let wall_clock = Utc::now();
+        self.inputs.hcp.read();
+        self.inputs.freshness.mark_seen();
+        let send_down_error = self.inputs.send_down_error.borrow_and_update().clone();
+        let Some(hc) = self.inputs.hc.read() else { return Ok(Action::await_change()) };
+
+        let neighbours = self.inputs.hcp.index().all(&self.inputs.hcp.key().namespace);
+        let placement = &placement::find(mode, &hc, &neighbours);
+        let stored =
+            Stored { mode, hc: &hc, placement, default_enforcement: environment.default_enforcement };
+        let management = self.assess_management(now);
+        let report = management.and(self.inputs.freshness.assess(now));
+        let witness =
+            Witness::Manager { freshness: &report.freshness, send_down_error: send_down_error.as_ref() };
+        let evidence = trust::decide(stored, witness, wall_clock);
+
+        let findings = self.findings(stored, &evidence, &report.freshness);
+        let wanted = status::next(stored, &findings, |type_| environment.reports(type_), wall_clock);
+        let differs = !status::gives_same_answers(mode, &hc, &wanted);
+        self.differs_since = differs.then(|| self.differs_since.unwrap_or(now));
+
+        // With no guest to observe, the status follows from the management cluster alone.
+        let is_observed = placement.live().is_some() && evidence.obstacle().is_none();
+        let basis = if is_observed { &report } else { &management };
+        self.confirm(stored, basis, wanted != hc.object, now);
+        let action = Action::await_change()
+            .requeue_at(basis.until.map(|until| time_to_confirm_again(now, until)))
+            .requeue_at(evidence.paused.as_ref().and_then(|paused| paused.pause.review_at(wall_clock)));
+
+        if let Some(until) = self.delay_before_waiting(&report.freshness).filter(|until| *until > now)
+            && evidence.obstacle().is_none()
+            && status::starts_waiting(&hc.status.conditions, &findings.conditions)
+        {
+            return Ok(action.requeue_at(until));
+        }
+        let is_fault = send_down_error.is_some() || is_fault(&report.freshness, &evidence);
+        let wrote = self.write(&hc, &wanted, &findings, is_fault).await?;
+
+        let is_stored =
+            self.inputs.hc.peek().is_some_and(|hc| status::gives_same_answers(mode, &hc, &wanted));
+        if !is_stored {
+            return Ok(action.wrote(wrote).requeue_after(REWRITE_DELAY));
+        }
+        self.differs_since = None;
+        Ok(action.wrote(wrote))
+    }
+
+    async fn changed(&mut self) {
+        tokio::select! {
+            () = self.inputs.hc.changed() => {}
+            () = self.inputs.hcp.changed() => {}
+            () = self.inputs.freshness.changed() => {}
+            Ok(()) = self.inputs.send_down_error.changed() => {}
+            () = self.management_changes.changed() => {}
+        }
+    }
+}
+
+impl StatusReconciler<'_> {
+    fn assess_management(&self, now: Instant) -> Assessment {
+        match self.inputs.management.current_until(&self.inputs.hc.key().namespace, now) {
+            Ok(until) => Assessment { freshness: Freshness::Current, until: Some(until) },
+            Err(error) => Assessment {
+                freshness: Freshness::Stale(Staleness::ManagementWatchFailed(error)),
+                until: None,
+            },
+        }
+    }
+
+    fn findings<'e>(&self, stored: Stored, evidence: &'e Evidence, freshness: &Freshness) -> Findings<'e> {
+        let environment = self.inputs.environment;
+        let judged = environment.takes_census().then_some(evidence);
+        let mut conditions = judged.map(|evidence| verdict::all(stored.mode, evidence)).unwrap_or_default();
+        conditions.extend(status::relayed(
+            stored,
+            evidence,
+            freshness,
+            &environment.condition_types(&evidence.settings),
+        ));
+        Findings { evidence: judged, conditions }
+    }
+
+    /// Before the write, and for a limited time. A write that never returns then needs no handling.
+    fn confirm(&self, stored: Stored, basis: &Assessment, must_write: bool, now: Instant) {
+        let confirmation = &self.inputs.confirmation;
+        let write_deadline = must_write.then(|| self.differs_since.unwrap_or(now) + WRITE_TIMEOUT);
+        if let Some(confirmed) =
+            basis.until.and_then(|until| status::confirmed(&basis.freshness, until, write_deadline))
+        {
+            return confirmation.set(confirmed);
+        }
+        let in_command = trust::decide(stored, Witness::Leases(Coverage::Confirmed), Utc::now());
+        match basis.freshness {
+            _ if in_command.trusted().is_err() => confirmation.set(Confirmed::StatusIsUnknown),
+            // The last holder's deadline stands, and so does one that is running already.
+            Freshness::Unconfirmed if confirmation.has_deadline() => {}
+            Freshness::Unconfirmed => confirmation.end_by(now + WRITE_TIMEOUT),
+            _ => confirmation.end_by(now),
+        }
+    }
+
+    /// Until when a status that would only say "waiting" is not written.
+    fn delay_before_waiting(&self, freshness: &Freshness) -> Option<Instant> {
+        match freshness {
+            Freshness::Unconfirmed => Some(self.started + WAITING_DELAY),
+            Freshness::Updating { .. } => self.differs_since.map(|since| since + WAITING_DELAY),
+            Freshness::Current | Freshness::Stale(_) => None,
+        }
+    }
+
+    async fn write(
+        &mut self,
+        read: &HostedCluster,
+        wanted: &HostedCluster,
+        findings: &Findings<'_>,
+        is_fault: bool,
+    ) -> Result<bool, Error> {
+        let environment = self.inputs.environment;
+        let mode = environment.mode;
+        let is_deleted = read.metadata.deletion_timestamp.is_some();
+        let rollback = mode.oldest(read).zip(mode.oldest(wanted)).filter(|(was, is)| is < was);
+        if rollback.is_some() {
+            self.last_rollback = Some(Utc::now());
+        }
+        // Before the write, because alerts must fire even if the status cannot be stored.
+        self.series.replace(metrics::of_cluster(findings, self.last_rollback, is_deleted));
+
+        let had_answer = read.status.conditions.iter().any(|condition| {
+            let is_ours =
+                verdict::is_verdict(mode, &condition.type_) || environment.reports(&condition.type_);
+            is_ours && condition.status != ConditionStatus::Unknown
+        });
+        let wrote =
+            self.inputs.hc.update(environment.clients.pick(had_answer), FIELD_MANAGER, read, wanted).await?;
+        // A cluster that is being deleted loses its guest as a matter of course.
+        if wrote && !is_deleted {
+            let stored = &read.status.conditions;
+            let changes =
+                findings.conditions.iter().filter_map(|new| events::for_condition(stored, new, is_fault));
+            for event in changes.chain(rollback.map(|(was, is)| events::went_backwards(was, is))) {
+                self.events.record(&environment.clients.events, read, event);
+            }
+        }
+        Ok(wrote)
+    }
+}
+
+/// Whether a `WaitingForCensus` has a cause that someone should look at.
+fn is_fault(freshness: &Freshness, evidence: &Evidence) -> bool {
+    let report = evidence.trusted().ok().and_then(|census| census.enforcement.as_ref());
+    let cannot_enforce = report.is_some_and(|report| {
+        Some(report.minimum) == evidence.settings.valid_floor()
+            && Reason::parse(&report.reason) == Some(Reason::WaitingForCensus)
+    });
+    cannot_enforce || matches!(freshness, Freshness::Stale(cause) if *cause != Staleness::NotRead)
+}
+
+/// Early enough that a healthy cluster's confirmation never runs out, and no later than the moment it does.
+fn time_to_confirm_again(now: Instant, until: Instant) -> Instant {
+    let early = now + (until - now) * 3 / 4;
+    early.max(now + MIN_CONFIRM_INTERVAL).min(until)
+}

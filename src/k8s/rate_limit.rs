@@ -1,0 +1,99 @@
+//! A token bucket whose tokens are time, and the CPU limit that is built on it.
+
+use std::task::Poll;
+use std::time::Duration;
+
+use futures::future::LocalBoxFuture;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::time::{Instant, sleep_until};
+
+/// Each use has a cost, and costs are paid off as time passes. Up to `burst` may be unpaid.
+#[derive(Debug)]
+pub struct RateLimit {
+    burst: Duration,
+    paid_off_at: Instant,
+}
+
+impl RateLimit {
+    pub fn new(burst: Duration) -> Self {
+        Self { burst, paid_off_at: Instant::now() }
+    }
+
+    pub fn spend(&mut self, cost: Duration) {
+        self.paid_off_at = self.paid_off_at.max(Instant::now()) + cost;
+    }
+
+    /// When the next use is allowed, or `None` if it is allowed now.
+    pub fn blocked_until(&self) -> Option<Instant> {
+        let is_over_burst = self.paid_off_at > Instant::now() + self.burst;
+        is_over_burst.then(|| self.paid_off_at - self.burst)
+    }
+
+    pub async fn wait(&self) {
+        if let Some(at) = self.blocked_until() {
+            sleep_until(at).await;
+        }
+    }
+}
+
+/// Limited work gets one part in this many of the thread's time.
+const CPU_SHARES: u32 = 5;
+/// Enough for a large guest's first list.
+const CPU_BURST: Duration = Duration::from_secs(1);
+
+/// Runs work whose amount a guest decides. Past a burst, it gets a fifth of the thread.
+pub async fn limit_cpu<T>(mut work: LocalBoxFuture<'_, T>) -> T {
+    let mut limit = RateLimit::new(CPU_BURST * CPU_SHARES);
+    loop {
+        let output = std::future::poll_fn(|context| {
+            let before = thread_cpu_time();
+            let poll = work.as_mut().poll(context);
+            limit.spend(thread_cpu_time().saturating_sub(before) * CPU_SHARES);
+            match poll {
+                Poll::Ready(output) => Poll::Ready(Some(output)),
+                Poll::Pending if limit.blocked_until().is_some() => Poll::Ready(None),
+                Poll::Pending => Poll::Pending,
+            }
+        });
+        match output.await {
+            Some(output) => return output,
+            None => limit.wait().await,
+        }
+    }
+}
+
+/// Not the wall clock, so that a throttled or frozen process blames no guest for it.
+fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_is_free_and_the_rest_is_paced() {
+        let start = Instant::now();
+        let mut limit = RateLimit::new(Duration::from_secs(20));
+        let mut seconds = Vec::new();
+        for _ in 0..5 {
+            limit.wait().await;
+            limit.spend(Duration::from_secs(10));
+            seconds.push(start.elapsed().as_secs());
+        }
+        assert_eq!(seconds, [0, 0, 0, 10, 20]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn busy_work_is_made_to_wait_once_its_burst_is_spent() {
+        let excess = Duration::from_millis(100);
+        let start = Instant::now();
+        let busy = async {
+            let end = thread_cpu_time() + CPU_BURST + excess;
+            while thread_cpu_time() < end {}
+            tokio::task::yield_now().await;
+        };
+        limit_cpu(Box::pin(busy)).await;
+        assert!(start.elapsed() >= excess * CPU_SHARES);
+    }
+}

@@ -1,0 +1,327 @@
+//! The list-and-watch loop.
+//!
+//! Unlike kube's, it takes any wire format, bounds every reply, and reports a watch that ends on
+//! time. That is how a server with nothing to say is told from one that cannot be heard.
+
+mod framing;
+mod list;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use futures::stream::LocalBoxStream;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+
+use self::framing::Lines;
+pub use self::list::MAX_ITEMS;
+use self::list::{List, Versioned, usable};
+use super::client::{JSON, parse};
+use super::memory::{MemoryBudgets, Reservation};
+use super::{Backoff, Client, Error, ListLimiter, path};
+
+pub type Body = LocalBoxStream<'static, Result<Bytes, Error>>;
+
+/// What a watcher needs of a [`Client`]. The tests put a scripted one in its place.
+pub trait Server: Clone {
+    /// Starts a list or watch. The caller limits the time and size of the body.
+    async fn stream(&self, verb: &str, path: &str, accept: &str) -> Result<Body, Error>;
+
+    /// Decodes a `Status` that came inside a watch.
+    fn refusal_in(&self, status: &[u8]) -> Error;
+
+    fn memory(&self) -> &MemoryBudgets;
+}
+
+/// Turns one wire format into the little that a caller keeps.
+pub trait Decoder {
+    type Item;
+
+    /// The `Accept` header for a list, or for a watch.
+    fn accept(&self, _watch: bool) -> &'static str {
+        JSON
+    }
+
+    /// Adds the format's own parameters.
+    fn query(&self, path: &str) -> String {
+        path.to_owned()
+    }
+
+    /// Sees a list's other fields before its items, and again when the list is `complete`.
+    fn envelope(&mut self, _json: &[u8], _complete: bool) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn list_item(&mut self, json: &[u8]) -> Result<Self::Item, Error>;
+
+    /// An event's object, and its resourceVersion.
+    fn event(&mut self, json: &[u8]) -> Result<(Self::Item, String), Error> {
+        Ok((self.list_item(json)?, parse::<Versioned>(json)?.metadata.resource_version))
+    }
+
+    /// About how many bytes an item holds on the heap.
+    fn heap_size(item: &Self::Item) -> usize;
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Change<T> {
+    /// Everything that exists. It replaces all that was known.
+    Listed(Vec<T>),
+    Applied(T),
+    Deleted(T),
+    /// A watch has ended on time, so what is known is still current.
+    Alive,
+    /// What is known may be out of date until the next `Listed`.
+    Failed(Error),
+}
+
+#[derive(Clone, Copy)]
+pub struct Timing {
+    /// How long the server is asked to keep each watch open. It has half as long again to close it.
+    pub watch: Duration,
+    /// The deadline for all pages of a list.
+    pub list: Duration,
+    pub max_backoff: Duration,
+    /// Never watch: list again after this long.
+    pub poll: Option<Duration>,
+    /// Check the watch against a new list about this often, and make a quiet server prove its storage.
+    pub audit: Option<Duration>,
+}
+
+impl Timing {
+    /// For a server that the operator trusts.
+    pub const TRUSTED: Self = Self {
+        watch: Duration::from_secs(30),
+        list: Duration::from_secs(120),
+        max_backoff: Duration::from_secs(5),
+        poll: None,
+        audit: None,
+    };
+
+    /// Each watch lasts half a grace period, so that one that goes silent is noticed within a whole one.
+    pub fn guest(grace: Duration) -> Self {
+        Self {
+            watch: grace / 2,
+            list: grace.max(Duration::from_secs(10)),
+            max_backoff: (grace / 2).min(Duration::from_secs(30)),
+            poll: None,
+            audit: None,
+        }
+    }
+}
+
+enum State {
+    List { at: Instant },
+    Connect,
+    Watch(OpenWatch),
+}
+
+struct OpenWatch {
+    body: Body,
+    lines: Lines,
+    memory: Reservation,
+    opened: Instant,
+    last_event: Option<Instant>,
+}
+
+pub struct Watcher<D, S = Client> {
+    server: S,
+    path: String,
+    decoder: D,
+    timing: Timing,
+    state: State,
+    resource_version: String,
+    backoff: Backoff,
+    audit_at: Option<Instant>,
+    list_limiter: Option<ListLimiter>,
+    skips_items: bool,
+}
+
+impl<D: Decoder> Watcher<D> {
+    /// One consistent list.
+    pub async fn list_once(client: &Client, path: String, decoder: D) -> Result<Vec<D::Item>, Error> {
+        Ok(Self::new(client, path, decoder, Timing::TRUSTED).list().await?.items)
+    }
+}
+
+impl<D: Decoder, S: Server> Watcher<D, S> {
+    pub fn new(server: &S, path: String, decoder: D, timing: Timing) -> Self {
+        Self {
+            server: server.clone(),
+            path,
+            decoder,
+            timing,
+            state: State::List { at: Instant::now() },
+            resource_version: String::new(),
+            backoff: Backoff::up_to(timing.max_backoff),
+            audit_at: None,
+            list_limiter: None,
+            skips_items: false,
+        }
+    }
+
+    /// Makes each list wait for a place.
+    pub fn limited_by(self, list_limiter: &ListLimiter) -> Self {
+        Self { list_limiter: Some(list_limiter.clone()), ..self }
+    }
+
+    /// Watches from the present, whatever the collection's size. Each `Listed` is then empty, and
+    /// means that any object may have changed.
+    pub fn changes_only(self) -> Self {
+        Self { skips_items: true, ..self }
+    }
+
+    /// Waits for the next change. Failures are reported, and retried after a backoff.
+    pub async fn next(&mut self) -> Change<D::Item> {
+        // A server that never stops sending must not keep the thread.
+        tokio::task::consume_budget().await;
+        self.advance().await.unwrap_or_else(|error| self.fail(error))
+    }
+
+    /// Drops the watch, and lists again after a backoff.
+    ///
+    /// It never resumes: a server restored from a backup accepts a watch from a revision that it
+    /// has not reached, and then sends nothing.
+    pub fn fail(&mut self, error: Error) -> Change<D::Item> {
+        let mut delay = self.backoff.delay_with(error.retry_after());
+        if !matches!(self.state, State::List { .. }) {
+            // If a server's watches never work, its lists must still come often enough to show it alive.
+            delay = delay.min(self.timing.watch / 4);
+        }
+        self.state = State::List { at: Instant::now() + delay };
+        Change::Failed(error)
+    }
+
+    async fn advance(&mut self) -> Result<Change<D::Item>, Error> {
+        loop {
+            let watch = match &mut self.state {
+                &mut State::List { at } => return self.relist(at).await,
+                State::Connect => {
+                    self.state = State::Watch(Box::pin(self.open_watch()).await?);
+                    continue;
+                }
+                State::Watch(watch) => watch,
+            };
+            let Some(line) = watch.next_line(self.timing.watch).await? else {
+                let last_event = watch.last_event;
+                return self.end_watch(last_event).await;
+            };
+            let (change, resource_version) = decode_event(&self.server, &mut self.decoder, &line)?;
+            self.resource_version = usable(resource_version)?;
+            if let Some(change) = change {
+                watch.last_event = Some(Instant::now());
+                return Ok(change);
+            }
+        }
+    }
+
+    async fn relist(&mut self, at: Instant) -> Result<Change<D::Item>, Error> {
+        if at > Instant::now() {
+            sleep_until(at).await;
+        }
+        let list = match self.list_limiter.clone() {
+            Some(limiter) => Box::pin(limiter.admit(self.list())).await?,
+            None => self.list().await?,
+        };
+        let now = Instant::now();
+        self.resource_version = list.resource_version;
+        self.audit_at = self.timing.audit.map(|period| now + period.mul_f64(0.5 + fastrand::f64()));
+        self.state = self.timing.poll.map_or(State::Connect, |wait| State::List { at: now + wait });
+        Ok(Change::Listed(list.items))
+    }
+
+    async fn list(&mut self) -> Result<List<D::Item>, Error> {
+        if self.skips_items {
+            return Ok(List { items: Vec::new(), resource_version: self.read_resource_version().await? });
+        }
+        let pages = Box::pin(list::all(&self.server, &self.path, &mut self.decoder));
+        timeout(self.timing.list, pages).await.map_err(|_| Error::Timeout)?
+    }
+
+    async fn read_resource_version(&self) -> Result<String, Error> {
+        let read = Box::pin(list::resource_version(&self.server, &self.path, &self.decoder));
+        timeout(self.timing.list, read).await.map_err(|_| Error::Timeout)?
+    }
+
+    async fn open_watch(&self) -> Result<OpenWatch, Error> {
+        let path = path::with(&self.decoder.query(&self.path), "resourceVersion", &self.resource_version);
+        let seconds = self.timing.watch.as_secs().max(1);
+        let path = format!("{path}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}");
+        let opened = Instant::now();
+        let body = self.server.stream("WATCH", &path, self.decoder.accept(true)).await?;
+        let memory = self.server.memory().in_flight.reserve();
+        Ok(OpenWatch { body, lines: Lines::default(), memory, opened, last_event: None })
+    }
+
+    async fn end_watch(&mut self, last_event: Option<Instant>) -> Result<Change<D::Item>, Error> {
+        self.backoff.reset();
+        self.state = match self.audit_at.filter(|at| *at <= Instant::now()) {
+            Some(at) => State::List { at },
+            None => State::Connect,
+        };
+        // A server that is cut off from etcd goes on serving quiet watches from its cache. It cannot
+        // send a new event, or answer a consistent read.
+        let was_quiet = last_event.is_none_or(|at| at.elapsed() > self.timing.watch / 4);
+        if was_quiet && self.timing.audit.is_some() {
+            self.read_resource_version().await?;
+        }
+        Ok(Change::Alive)
+    }
+}
+
+impl OpenWatch {
+    /// `None` if the watch has ended on time. `length` is how long it was asked to last.
+    async fn next_line(&mut self, length: Duration) -> Result<Option<Bytes>, Error> {
+        let overdue =
+            self.opened + length + (length / 2).clamp(Duration::from_secs(1), Duration::from_secs(20));
+        loop {
+            if let Some(line) = self.lines.next_line()? {
+                return Ok(Some(line));
+            }
+            self.memory.resize(self.lines.buffered())?;
+            // A timeout alone would let a stream that is never idle run for ever.
+            if Instant::now() >= overdue {
+                return Err(Error::Timeout);
+            }
+            match timeout_at(overdue, self.body.try_next()).await.map_err(|_| Error::Timeout)?? {
+                Some(chunk) => self.lines.feed(chunk),
+                None if self.lines.is_mid_line() || self.opened.elapsed() < length / 2 => {
+                    return Err(Error::Transport("the server closed the watch early"));
+                }
+                None => return Ok(None),
+            }
+        }
+    }
+}
+
+/// The change, which a bookmark lacks, and the resourceVersion to resume from.
+type Decoded<T> = (Option<Change<T>>, String);
+
+fn decode_event<D: Decoder>(
+    server: &impl Server,
+    decoder: &mut D,
+    line: &[u8],
+) -> Result<Decoded<D::Item>, Error> {
+    #[derive(Deserialize)]
+    struct Event<'a> {
+        r#type: &'a str,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+    let event: Event = parse(line)?;
+    let object = event.object.get().as_bytes();
+    match event.r#type {
+        "ADDED" | "MODIFIED" => decoder.event(object).map(|(item, at)| (Some(Change::Applied(item)), at)),
+        "DELETED" => decoder.event(object).map(|(item, at)| (Some(Change::Deleted(item)), at)),
+        "BOOKMARK" => {
+            decoder.envelope(object, false)?;
+            Ok((None, parse::<Versioned>(object)?.metadata.resource_version))
+        }
+        "ERROR" => Err(server.refusal_in(object)),
+        _ => Err(Error::Malformed("a watch event")),
+    }
+}

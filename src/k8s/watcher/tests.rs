@@ -1,0 +1,178 @@
+//! The watcher against a scripted server, on paused time.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::k8s::memory::MemoryBudget;
+
+/// Chunks, each after a number of seconds. An empty one only lets the time pass.
+type Reply = Result<Vec<(u64, String)>, Error>;
+
+#[derive(Clone)]
+struct Scripted {
+    replies: Rc<RefCell<VecDeque<Reply>>>,
+    requests: Rc<RefCell<Vec<String>>>,
+    memory: MemoryBudgets,
+}
+
+impl Server for Scripted {
+    async fn stream(&self, _verb: &str, path: &str, _accept: &str) -> Result<Body, Error> {
+        self.requests.borrow_mut().push(path.replace("&allowWatchBookmarks=true", ""));
+        let chunks = self.replies.borrow_mut().pop_front().expect("the script has run out")?;
+        let send = async |(seconds, text): (u64, String)| {
+            tokio::time::sleep(Duration::from_secs(seconds)).await;
+            Ok(Bytes::from(text))
+        };
+        Ok(stream::iter(chunks).then(send).boxed_local())
+    }
+
+    fn refusal_in(&self, _status: &[u8]) -> Error {
+        Error::Transport("expired")
+    }
+
+    fn memory(&self) -> &MemoryBudgets {
+        &self.memory
+    }
+}
+
+struct Names;
+
+impl Decoder for Names {
+    type Item = String;
+
+    fn list_item(&mut self, json: &[u8]) -> Result<String, Error> {
+        Ok(parse::<Value>(json)?["name"].as_str().unwrap().to_owned())
+    }
+
+    fn heap_size(name: &String) -> usize {
+        name.len()
+    }
+}
+
+fn page(names: &[&str], resource_version: u32, next_page: &str) -> Reply {
+    let items = Vec::from_iter(names.iter().map(|name| json!({"name": name})));
+    let metadata = json!({"resourceVersion": resource_version.to_string(), "continue": next_page});
+    Ok(vec![(0, json!({"metadata": metadata, "items": items}).to_string())])
+}
+
+fn event(seconds: u64, type_: &str, resource_version: u32) -> (u64, String) {
+    let object = json!({"name": "a", "metadata": {"resourceVersion": resource_version.to_string()}});
+    (seconds, format!("{}\n", json!({"type": type_, "object": object})))
+}
+
+fn silence(seconds: u64) -> (u64, String) {
+    (seconds, String::new())
+}
+
+/// Watches last 30 s.
+fn watcher(audit: Option<u64>, replies: impl IntoIterator<Item = Reply>) -> Watcher<Names, Scripted> {
+    let server = Scripted {
+        replies: Rc::new(RefCell::new(replies.into_iter().collect())),
+        requests: Rc::default(),
+        memory: MemoryBudgets { in_flight: MemoryBudget::new(1000, "1 kB"), ..MemoryBudgets::unlimited() },
+    };
+    let timing = Timing { audit: audit.map(Duration::from_secs), ..Timing::guest(Duration::from_secs(60)) };
+    Watcher::new(&server, "/x".into(), Names, timing)
+}
+
+/// The next changes, each with the second in which it came.
+async fn changes(watcher: &mut Watcher<Names, Scripted>, count: usize) -> Vec<String> {
+    let start = Instant::now();
+    let mut seen = Vec::new();
+    for _ in 0..count {
+        let change = watcher.next().await;
+        seen.push(format!("{} {change:?}", start.elapsed().as_secs()).replace('"', ""));
+    }
+    seen
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_consistent_list_is_paged_and_each_watch_resumes_where_the_last_ended() {
+    let first_watch = Ok(vec![event(1, "DELETED", 6), event(1, "BOOKMARK", 7), silence(28)]);
+    let second_watch = Ok(vec![event(5, "ADDED", 8)]);
+    let mut watcher =
+        watcher(None, [page(&["a"], 5, "more"), page(&["b"], 5, ""), first_watch, second_watch]);
+    assert_eq!(
+        changes(&mut watcher, 4).await,
+        ["0 Listed([a, b])", "1 Deleted(a)", "30 Alive", "35 Applied(a)"]
+    );
+    assert_eq!(
+        *watcher.server.requests.borrow(),
+        [
+            "/x?limit=1000",
+            "/x?limit=1000&continue=more",
+            "/x?resourceVersion=5&watch=true&timeoutSeconds=30",
+            "/x?resourceVersion=7&watch=true&timeoutSeconds=30",
+        ]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_kind_of_broken_watch_fails_and_leads_to_a_new_list() {
+    for (watch, second, failure) in [
+        (Ok(vec![silence(900)]), 45, "Timeout"),
+        (Ok(vec![event(10, "BOOKMARK", 6); 90]), 45, "Timeout"),
+        (Ok(vec![silence(3)]), 3, "Transport(the server closed the watch early)"),
+        (Ok(vec![(30, "{\"type".into())]), 30, "Transport(the server closed the watch early)"),
+        (Ok(vec![event(2, "ERROR", 6)]), 2, "Transport(expired)"),
+        (Ok(vec![event(2, "NOVEL", 6)]), 2, "Malformed(a watch event)"),
+        (Ok(vec![(1, " ".repeat(2000)), silence(9)]), 1, "TooLarge(1 kB)"),
+        (Err(Error::Timeout), 0, "Timeout"),
+    ] {
+        let mut watcher = watcher(None, [page(&[], 5, ""), watch, page(&["new"], 9, "")]);
+        let expected = [format!("{second} Failed({failure})"), format!("{second} Listed([new])")];
+        assert_eq!(changes(&mut watcher, 3).await[1..], expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_audited_server_proves_its_storage_unless_it_has_just_sent_an_event() {
+    let busy = Ok(vec![event(29, "MODIFIED", 6), silence(1)]);
+    let quiet_since_long = || Ok(vec![event(1, "MODIFIED", 7), silence(29)]);
+    let script = [
+        page(&[], 5, ""),
+        busy,
+        quiet_since_long(),
+        page(&[], 7, ""),
+        quiet_since_long(),
+        Err(Error::Timeout),
+    ];
+    let seen = changes(&mut watcher(Some(600), script), 7).await;
+    assert_eq!([&seen[2], &seen[4], &seen[6]], ["30 Alive", "60 Alive", "90 Failed(Timeout)"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_audit_lists_again_at_the_end_of_a_watch() {
+    let script = [page(&[], 5, ""), Ok(vec![silence(30)]), page(&[], 5, ""), page(&["missed"], 6, "")];
+    assert_eq!(changes(&mut watcher(Some(10), script), 3).await[2], "30 Listed([missed])");
+}
+
+#[tokio::test(start_paused = true)]
+async fn failing_lists_back_off_up_to_the_cap() {
+    let mut watcher = watcher(None, vec![Err(Error::Timeout); 21]);
+    changes(&mut watcher, 20).await;
+    let start = Instant::now();
+    watcher.next().await;
+    assert!((15..=30).contains(&start.elapsed().as_secs()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_is_bounded_in_time_and_memory() {
+    let mut watcher =
+        watcher(None, [Ok(vec![silence(900)]), page(&["a"; 50], 5, ""), page(&["a"; 10], 5, "")]);
+    let seen = changes(&mut watcher, 3).await;
+    assert_eq!(seen[..2], ["60 Failed(Timeout)", "60 Failed(TooLarge(1 kB))"]);
+    assert!(seen[2].contains("Listed"), "the failed list kept its memory: {seen:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_of_changes_only_reads_one_object_however_many_there_are() {
+    let mut watcher = watcher(None, [page(&["a"], 5, "more"), Ok(vec![event(1, "ADDED", 6)])]).changes_only();
+    assert_eq!(changes(&mut watcher, 2).await, ["0 Listed([])", "1 Applied(a)"]);
+    assert_eq!(watcher.server.requests.borrow()[0], "/x?limit=1");
+}

@@ -1,0 +1,124 @@
+//! The answer to one question about a cluster.
+
+use std::fmt;
+
+use plimsoll_api::conditions::{Condition, ConditionStatus, reasons};
+
+/// A condition without its type or timestamps.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub status: ConditionStatus,
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn new(status: ConditionStatus, reason: Reason, message: impl Into<String>) -> Self {
+        Self { status, reason, message: message.into() }
+    }
+
+    pub fn unknown(reason: Reason, message: impl Into<String>) -> Self {
+        Self::new(ConditionStatus::Unknown, reason, message)
+    }
+
+    /// Unknown, until there is a census that can be trusted.
+    pub fn waiting(message: impl Into<String>) -> Self {
+        Self::unknown(Reason::WaitingForCensus, message)
+    }
+
+    pub fn condition(&self, type_: &str) -> Condition {
+        Condition::new(type_, self.status, self.reason.as_str(), &self.message)
+    }
+}
+
+macro_rules! reasons {
+    ($($variant:ident = $constant:ident,)*) => {
+        /// The reasons in [`plimsoll_api::conditions::reasons`], which says what each means.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Reason {
+            $($variant,)*
+        }
+
+        impl Reason {
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => reasons::$constant,)*
+                }
+            }
+
+            /// `None` for a stored reason that this release does not know.
+            pub fn parse(text: &str) -> Option<Self> {
+                match text {
+                    $(reasons::$constant => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    AsExpected = AS_EXPECTED,
+    NoMinimum = NO_MINIMUM,
+    NoNodes = NO_NODES,
+    KubeletTooOld = KUBELET_TOO_OLD,
+    KubeletTooNew = KUBELET_TOO_NEW,
+    InvalidMinimum = INVALID_MINIMUM,
+    InvalidConfiguration = INVALID_CONFIGURATION,
+    WaitingForCensus = WAITING_FOR_CENSUS,
+    GuestUnreachable = GUEST_UNREACHABLE,
+    InvalidKubeconfig = INVALID_KUBECONFIG,
+    InvalidSetting = INVALID_SETTING,
+    KubeletVersionUnknown = KUBELET_VERSION_UNKNOWN,
+    ReconciliationPaused = RECONCILIATION_PAUSED,
+    EnforcementOff = ENFORCEMENT_OFF,
+    WarnOnly = WARN_ONLY,
+    WaitingForNodes = WAITING_FOR_NODES,
+    AboveApiServer = ABOVE_API_SERVER,
+    Unsupported = UNSUPPORTED,
+    RetrievingPayload = RETRIEVING_PAYLOAD,
+    RetrievePayloadFailed = RETRIEVE_PAYLOAD_FAILED,
+    PayloadLoaded = PAYLOAD_LOADED,
+    NoRelease = NO_RELEASE,
+    UpdatePayloadResourceInvalid = UPDATE_PAYLOAD_RESOURCE_INVALID,
+    UpdatePayloadResourceForbidden = UPDATE_PAYLOAD_RESOURCE_FORBIDDEN,
+    UpdatePayloadResourceNotFound = UPDATE_PAYLOAD_RESOURCE_NOT_FOUND,
+    UpdatePayloadResourceTypeMissing = UPDATE_PAYLOAD_RESOURCE_TYPE_MISSING,
+    UpdatePayloadFailed = UPDATE_PAYLOAD_FAILED,
+    WorkloadNotAvailable = WORKLOAD_NOT_AVAILABLE,
+    WorkloadNotProgressing = WORKLOAD_NOT_PROGRESSING,
+    ClusterOperatorNotAvailable = CLUSTER_OPERATOR_NOT_AVAILABLE,
+    ClusterOperatorDegraded = CLUSTER_OPERATOR_DEGRADED,
+    Progressing = PROGRESSING,
+    UpstreamOperatorPresent = UPSTREAM_OPERATOR_PRESENT,
+    GuestRequestFailed = GUEST_REQUEST_FAILED,
+    NodeFailed = NODE_FAILED,
+    InvalidRollout = INVALID_ROLLOUT,
+    InvalidModule = INVALID_MODULE,
+    VolumeFailed = VOLUME_FAILED,
+}
+
+impl Reason {
+    pub fn of(condition: &Condition) -> Option<Self> {
+        Self::parse(&condition.reason)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reason_is_stored_in_its_released_spelling() {
+        let condition = Verdict::unknown(Reason::AboveApiServer, "m").condition("Type");
+        assert_eq!(condition.reason, "AboveAPIServer");
+        assert_eq!(Reason::of(&condition), Some(Reason::AboveApiServer));
+        assert_eq!(Reason::parse("FromALaterRelease"), None);
+    }
+}

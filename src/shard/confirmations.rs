@@ -1,0 +1,278 @@
+//! Which of a shard's clusters have a stored status that their task has recently confirmed.
+//!
+//! A live Lease says only that a manager runs. So each cluster's task keeps confirming, for a
+//! limited time, and the Lease lists every cluster whose confirmation has run out or is about to.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use tokio::time::Instant;
+
+use super::lease::{duration_of, renewed_at};
+use crate::k8s::Key;
+use crate::telemetry::series::{Gauge, Series};
+
+/// Annotation on a shard's Lease: a JSON map from `namespace/name` to the time from which that
+/// cluster's stored status must not be trusted.
+pub(super) const UNCONFIRMED: &str = "plimsoll.dev/unconfirmed";
+/// The longest that the last holder's confirmations stand, whatever the Lease's duration.
+const MAX_HANDOVER: Duration = Duration::from_secs(15);
+/// The Lease is written out of turn only if readers would otherwise be misled within this.
+const LOOK_AHEAD: Duration = Duration::from_secs(3);
+
+static SERIES: Gauge = Gauge {
+    name: "plimsoll_hostedcluster_unconfirmed",
+    help: "1 while the manager cannot confirm that the cluster's stored status is current.",
+    labels: &[],
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Confirmed {
+    /// The stored status matched what the task saw, and holds until then. The Lease lists the
+    /// cluster only once that time has passed, so a fleet at rest is not listed at all.
+    Until(Instant),
+    /// A write or a first read is outstanding, and must be done by then. The Lease lists that time in
+    /// advance, so the deadline holds even if the Lease cannot be written again.
+    Deadline(Instant),
+    /// Not confirmed, and the stored status itself says so. The Lease has nothing to add.
+    StatusIsUnknown,
+}
+
+/// One cluster's entry, which its task keeps renewing.
+#[derive(Clone)]
+pub struct Confirmation(Rc<Cell<Confirmed>>);
+
+impl Confirmation {
+    pub fn set(&self, confirmed: Confirmed) {
+        self.0.set(confirmed);
+    }
+
+    /// Makes it end by `deadline` at the latest. It never extends or restores one.
+    pub fn end_by(&self, deadline: Instant) {
+        self.0.set(match self.0.get() {
+            Confirmed::Until(end) | Confirmed::Deadline(end) => Confirmed::Deadline(end.min(deadline)),
+            Confirmed::StatusIsUnknown => Confirmed::Deadline(Instant::now()),
+        });
+    }
+
+    pub fn has_deadline(&self) -> bool {
+        matches!(self.0.get(), Confirmed::Deadline(_))
+    }
+
+    fn listed_time(&self, now: Instant) -> Option<Instant> {
+        match self.0.get() {
+            Confirmed::Until(end) => (end <= now).then_some(end),
+            Confirmed::Deadline(end) => Some(end),
+            Confirmed::StatusIsUnknown => None,
+        }
+    }
+
+    fn holds(&self, now: Instant) -> bool {
+        matches!(self.0.get(), Confirmed::Until(end) | Confirmed::Deadline(end) if now < end)
+    }
+}
+
+struct Entry {
+    confirmation: Confirmation,
+    /// Present while the cluster is exported as unconfirmed.
+    series: Option<Series>,
+}
+
+/// One moment on both clocks. Confirmations use the monotonic one, and Leases the wall clock.
+#[derive(Clone, Copy)]
+pub(super) struct Now {
+    instant: Instant,
+    wall: Timestamp,
+}
+
+impl Now {
+    pub fn get() -> Self {
+        Self { instant: Instant::now(), wall: Timestamp::now() }
+    }
+
+    fn on_wall_clock(self, at: Instant) -> Timestamp {
+        let ahead = self.wall.checked_add(at.saturating_duration_since(self.instant));
+        ahead
+            .and_then(|time| time.checked_sub(self.instant.saturating_duration_since(at)))
+            .unwrap_or_default()
+    }
+
+    /// A time in the past counts as now.
+    fn time_until(self, time: Timestamp) -> Duration {
+        time.duration_since(self.wall).try_into().unwrap_or_default()
+    }
+}
+
+/// By `namespace/name`.
+pub(super) type Listed = BTreeMap<String, Timestamp>;
+
+/// `None` if the annotation does not parse, which confirms nothing.
+pub(super) fn listed_on(lease: &Lease) -> Option<Listed> {
+    lease.annotations().get(UNCONFIRMED).map_or(Some(Listed::new()), |json| serde_json::from_str(json).ok())
+}
+
+/// Every cluster of one shard, whether or not its task runs.
+#[derive(Default)]
+pub struct Confirmations(RefCell<BTreeMap<Key, Entry>>);
+
+impl Confirmations {
+    /// The cluster's entry. A new one confirms nothing.
+    pub fn entry(&self, cluster: &Key, has_verdict: bool) -> Confirmation {
+        let mut entries = self.0.borrow_mut();
+        let entry = entries.entry(cluster.clone()).or_insert_with(|| {
+            let state =
+                if has_verdict { Confirmed::Deadline(Instant::now()) } else { Confirmed::StatusIsUnknown };
+            Entry { confirmation: Confirmation(Rc::new(Cell::new(state))), series: None }
+        });
+        entry.confirmation.clone()
+    }
+
+    pub fn remove(&self, cluster: &Key) {
+        self.0.borrow_mut().remove(cluster);
+    }
+
+    /// Starts a term. What the `earlier` Lease confirmed stands until that Lease would have run out,
+    /// so that a handover is no outage and a crash loop prolongs nothing.
+    pub(super) fn inherit(&self, earlier: Option<&Lease>, has_verdict: impl Fn(&Key) -> bool, now: Now) {
+        let listed = earlier.and_then(listed_on);
+        let lease_end = earlier.and_then(|lease| renewed_at(lease)?.checked_add(duration_of(lease)).ok());
+        for (cluster, entry) in self.0.borrow().iter() {
+            let end = listed.as_ref().zip(lease_end).map(|(listed, lease_end)| {
+                listed.get(&cluster.to_string()).map_or(lease_end, |listed| lease_end.min(*listed))
+            });
+            let time_left = end.map_or(Duration::ZERO, |end| now.time_until(end).min(MAX_HANDOVER));
+            entry.confirmation.set(if has_verdict(cluster) {
+                Confirmed::Deadline(now.instant + time_left)
+            } else {
+                Confirmed::StatusIsUnknown
+            });
+        }
+    }
+
+    pub(super) fn listed(&self, now: Now) -> Listed {
+        let entries = self.0.borrow();
+        let listed = entries.iter().filter_map(|(cluster, entry)| {
+            let time = entry.confirmation.listed_time(now.instant)?;
+            Some((cluster.to_string(), now.on_wall_clock(time)))
+        });
+        listed.collect()
+    }
+
+    /// Whether readers of `lease` would soon come to other answers than they should.
+    pub(super) fn differ_from(&self, lease: &Lease, now: Now) -> bool {
+        let soon = now.on_wall_clock(now.instant + LOOK_AHEAD);
+        let Some(stored) = listed_on(lease) else { return true };
+        let wanted = self.listed(now);
+        let state = |listed: &Listed, cluster: &String| {
+            listed.get(cluster).map_or((false, false), |time| (*time <= now.wall, *time <= soon))
+        };
+        stored.keys().chain(wanted.keys()).any(|cluster| state(&stored, cluster) != state(&wanted, cluster))
+    }
+
+    /// From here and not from the clusters' tasks, because those may be what is stuck.
+    pub(super) fn export(&self, is_held: bool) {
+        let now = Instant::now();
+        for (cluster, entry) in self.0.borrow_mut().iter_mut() {
+            if !is_held || entry.confirmation.holds(now) {
+                entry.series = None;
+            } else if entry.series.is_none() {
+                let series = Series::new(&cluster.namespace, &cluster.name);
+                series.replace([SERIES.sample(&[], 1)]);
+                entry.series = Some(series);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn time(second: i64) -> Timestamp {
+        Timestamp::from_second(1000 + second).unwrap()
+    }
+
+    fn now() -> Now {
+        Now { instant: Instant::now(), wall: time(0) }
+    }
+
+    fn lease(renewed: i64, listed: &[(&str, i64)]) -> Lease {
+        let listed: Listed =
+            listed.iter().map(|(name, second)| (format!("ns/{name}"), time(*second))).collect();
+        let spec = json!({"renewTime": time(renewed), "leaseDurationSeconds": 15});
+        let lease =
+            json!({"metadata": {"annotations": {UNCONFIRMED: json!(listed).to_string()}}, "spec": spec});
+        serde_json::from_value(lease).unwrap()
+    }
+
+    /// A shard of the one cluster `ns/a`.
+    fn shard() -> (Confirmations, Confirmation) {
+        let confirmations = Confirmations::default();
+        let confirmation = confirmations.entry(&Key::new("ns", "a"), true);
+        (confirmations, confirmation)
+    }
+
+    fn listed_second(confirmations: &Confirmations, now: Now) -> Option<i64> {
+        confirmations.listed(now).get("ns/a").map(|listed| listed.as_second() - time(0).as_second())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_cluster_is_listed_unless_its_task_keeps_confirming() {
+        let (confirmations, confirmation) = shard();
+        assert_eq!(listed_second(&confirmations, now()), Some(0));
+
+        confirmation.set(Confirmed::Until(Instant::now() + Duration::from_secs(60)));
+        assert_eq!(listed_second(&confirmations, now()), None);
+        tokio::time::advance(Duration::from_secs(61)).await;
+        assert_eq!(listed_second(&confirmations, now()), Some(-1));
+
+        confirmation.set(Confirmed::Until(Instant::now() + Duration::from_secs(60)));
+        for deadline in [10, 20] {
+            confirmation.end_by(Instant::now() + Duration::from_secs(deadline));
+            assert_eq!(listed_second(&confirmations, now()), Some(10));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_new_term_inherits_no_more_than_the_last_lease_promised() {
+        for (case, earlier, has_verdict, second) in [
+            ("a handover", Some(lease(-1, &[])), true, Some(14)),
+            ("a crash loop", Some(lease(-1, &[("a", 4)])), true, Some(4)),
+            ("an outage", Some(lease(-3600, &[])), true, Some(0)),
+            ("a clock that is ahead", Some(lease(3600, &[])), true, Some(15)),
+            ("no Lease", None, true, Some(0)),
+            ("no verdict to distrust", None, false, None),
+        ] {
+            let (confirmations, _) = shard();
+            confirmations.inherit(earlier.as_ref(), |_| has_verdict, now());
+            assert_eq!(listed_second(&confirmations, now()), second, "{case}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_lease_is_written_out_of_turn_only_when_it_is_about_to_mislead() {
+        let after = |seconds| Instant::now() + Duration::from_secs(seconds);
+        for (confirmed, stored, differs) in [
+            (Confirmed::Deadline(after(9)), None, false),
+            (Confirmed::Deadline(after(2)), None, true),
+            (Confirmed::Deadline(after(2)), Some(2), false),
+            (Confirmed::Deadline(after(0)), Some(2), true),
+            (Confirmed::Until(after(60)), Some(9), false),
+            (Confirmed::Until(after(60)), Some(2), true),
+            (Confirmed::Until(after(60)), Some(-5), true),
+            (Confirmed::Until(after(0)), None, true),
+        ] {
+            let (confirmations, confirmation) = shard();
+            confirmation.set(confirmed);
+            let stored = lease(0, &Vec::from_iter(stored.map(|second| ("a", second))));
+            assert_eq!(confirmations.differ_from(&stored, now()), differs, "{confirmed:?} {stored:?}");
+        }
+    }
+}
