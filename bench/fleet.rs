@@ -63,7 +63,6 @@ pub fn run(bed: &Bed, size: &Size) -> Result<()> {
 
         let reporting = fleet.rest("reporting only", &REPORT_ONLY, size.rest)?;
         if guests == size.guests {
-            fleet.with_dead_neighbours(size.changes)?;
             fleet.takeover()?;
             rests.push(reporting);
             // Not enforcing: hundreds of policies in one API server measure that server, as no real guest is.
@@ -74,6 +73,7 @@ pub fn run(bed: &Bed, size: &Size) -> Result<()> {
         fleet.wait_for_quiet()?;
         manager.stop()?;
         fleet.rest("enforcing", &[], size.rest)?;
+        fleet.with_dead_neighbours(size.changes)?;
         rests.push(reporting);
     }
     println!(
@@ -183,15 +183,17 @@ impl<'a> Fleet<'a> {
     }
 
     fn with_dead_neighbours(&self, changes: usize) -> Result<()> {
-        let (manager, mut seen) =
-            (self.restart(&REPORT_ONLY)?, self.bed.follow(&self.namespace, Some("probe"))?);
+        let manager = self.restart(&[])?;
+        let mut seen = self.bed.follow(&self.namespace, Some("probe"))?;
         let mut latency = || self.bed.latency(&self.servers[2], &mut seen, changes, |_| Ok(()));
         let healthy = latency()?;
 
         // One accepts connections and never answers. At the other, nothing listens.
         let hanging = TcpListener::bind("127.0.0.1:0")?;
-        let (ports, dead) = ([hanging.local_addr()?.port(), free_port()?], self.guests / 10);
-        let (api, namespace) = (self.bed.management.api(), &self.namespace);
+        let ports = [hanging.local_addr()?.port(), free_port()?];
+        let dead = self.guests / 2;
+        let api = self.bed.management.api();
+        let namespace = &self.namespace;
         let redirect = |server: &(dyn Fn(usize) -> Value + Sync)| {
             let path = |n| format!("{HYPERSHIFT}/namespaces/{namespace}/hostedclusters/c{n}");
             in_parallel(dead, 4, |n| {

@@ -17,6 +17,21 @@ tests:
               summary: "n/old has kubelets below its minimum: 2."
               runbook: docs/alerts.md#plimsollkubeletbelowminimum
 
+  - name: unconfirmed for long, and only briefly
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_hostedcluster_unconfirmed{namespace="n", name="stuck"}', values: 1x10}
+      - {series: 'plimsoll_hostedcluster_unconfirmed{namespace="n", name="starting"}', values: 1 1 stale}
+    alert_rule_test:
+      - {alertname: PlimsollClusterUnconfirmed, eval_time: 4m}
+      - alertname: PlimsollClusterUnconfirmed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", name: stuck}
+            exp_annotations:
+              summary: "The conditions of n/stuck may be stale: its manager cannot confirm them."
+              runbook: docs/alerts.md#plimsollclusterunconfirmed
+
   - name: skew, now and after an upgrade
     interval: 1m
     input_series:

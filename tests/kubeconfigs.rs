@@ -73,7 +73,8 @@ fn a_rotated_secret_is_used_without_a_flap() {
 #[test]
 fn a_server_override_is_still_verified_against_the_original_name() {
     let world = World::new();
-    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.reporting_manager(&["--guest-grace-period=6s"]));
+    let (cluster, _manager) =
+        (world.cluster("a", Some("1.32")), world.reporting_manager(&["--guest-grace-period=6s"]));
     cluster.annotate("server", world.guest.url());
     cluster.expect(SATISFIED, "True/NoNodes");
     let mut kubeconfig = world.guest_kubeconfig();

@@ -2,10 +2,11 @@
 
 use crate::harness::*;
 
-fn follow_recipe(file: &str, secret: &str, key: &str, server: Option<&str>) {
+fn follow_recipe(file: &str, secret: &str, key: &str, server: Option<&str>) -> (Cluster, Daemon, World) {
     let world = World::new();
-    world.nodes(&[("node", "v1.30.4")]);
-    let (cluster, _manager) = (world.handle("prod"), world.reporting_manager(&[]));
+    world.nodes(&[("node", "v1.31.4")]);
+    let cluster = world.handle("prod");
+    let manager = world.manager(&[]);
     let mut kubeconfig = world.guest_kubeconfig();
     if let Some(server) = server {
         kubeconfig["clusters"][0]["cluster"]["server"] = json!(server);
@@ -18,11 +19,19 @@ fn follow_recipe(file: &str, secret: &str, key: &str, server: Option<&str>) {
     hc["metadata"]["namespace"] = json!(world.namespace);
     world.api().create(&hc).unwrap();
     cluster.expect(SATISFIED, "False/KubeletTooOld");
+    (cluster, manager, world)
 }
 
 #[test]
-fn cluster_api_and_k0smotron() {
-    follow_recipe("cluster-api.yaml", "prod-kubeconfig", "value", None);
+fn cluster_api() {
+    let (cluster, _manager, _world) = follow_recipe("cluster-api.yaml", "prod-kubeconfig", "value", None);
+    cluster.expect("KubeletVersionSkewSupported", "True/AsExpected");
+}
+
+#[test]
+fn k0smotron_allows_workers_one_minor_behind() {
+    let (cluster, _manager, _world) = follow_recipe("k0smotron.yaml", "prod-kubeconfig", "value", None);
+    cluster.expect("KubeletVersionSkewSupported", "False/KubeletTooOld");
 }
 
 #[test]
@@ -31,9 +40,11 @@ fn kamaji() {
 }
 
 #[test]
-fn vcluster() {
+fn vcluster_does_not_enforce() {
     let unused = plimsoll_testbed::free_port().unwrap();
-    follow_recipe("vcluster.yaml", "vc-prod", "config", Some(&format!("https://localhost:{unused}")));
+    let server = format!("https://localhost:{unused}");
+    let (cluster, _manager, _world) = follow_recipe("vcluster.yaml", "vc-prod", "config", Some(&server));
+    cluster.expect(ENFORCED, "False/EnforcementOff");
 }
 
 #[test]

@@ -1,9 +1,8 @@
 //! Replicas that share the guests, and observers that die.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
 use crate::harness::mock_guest::MockGuest;
 use crate::harness::proxy::Proxy;
+use crate::harness::webhook::webhook;
 use crate::harness::*;
 
 const CHECK: &str = "check a --minimum-kubelet-version 1.32";
@@ -37,6 +36,35 @@ fn replicas_share_the_guests_and_hand_them_over_without_a_write() {
         becomes(|| second.metric(&["plimsoll_guest_up", &format!("name=\"{}\"", cluster.name)]), Some(1.0));
     }
     assert_eq!(world.writes(), writes);
+}
+
+#[test]
+fn check_answers_throughout_a_rolling_update() {
+    const CHECK_ALL: &str = "check --minimum-kubelet-version 1.32";
+    let world = World::new();
+    world.nodes(&[("node", "v1.33.0")]);
+    let clusters: Vec<Cluster> = (0..8).map(|n| world.cluster(&format!("c{n}"), Some("1.32"))).collect();
+    let first = world.manager(&[]);
+    clusters.iter().for_each(|cluster| _ = cluster.expect(ENFORCED, "True/AsExpected"));
+    becomes(|| world.cli(CHECK_ALL).code, 0);
+
+    std::thread::scope(|scope| {
+        let rollout = scope.spawn(|| {
+            let mut current = first;
+            for _ in 0..3 {
+                let next = world.manager(&[]);
+                becomes(|| owned(&next), Some(8.0));
+                std::mem::replace(&mut current, next).stop();
+                becomes(|| owned(&current), Some(16.0));
+            }
+            current
+        });
+        while !rollout.is_finished() {
+            world.cli(CHECK_ALL).exits(0);
+        }
+        let _last = rollout.join().unwrap();
+        world.cli(CHECK_ALL).exits(0);
+    });
 }
 
 #[test]
@@ -88,7 +116,7 @@ fn a_dead_hcco_turns_the_verdicts_unknown_and_no_restart_turns_them_back() {
 }
 
 #[test]
-fn a_thawed_hcco_does_not_vouch_for_what_it_saw_before() {
+fn a_thawed_hcco_does_not_confirm_what_it_saw_before() {
     let world = World::new();
     world.nodes(&[("node", "v1.33.0")]);
     let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager_for_hccos());
@@ -136,7 +164,8 @@ fn a_manager_that_cannot_write_says_so_on_its_lease() {
     becomes(|| world.cli(CHECK).code, 0);
 
     // It refuses every write: nothing listens there.
-    let hook = webhook(&format!("https://127.0.0.1:{}", plimsoll_testbed::free_port().unwrap()), "UPDATE");
+    let url = format!("https://127.0.0.1:{}", plimsoll_testbed::free_port().unwrap());
+    let hook = webhook(&url, "UPDATE", &["*/*"]);
     world.api().create(&hook).unwrap();
     let status = format!("{}/status?dryRun=All", world.handle("a").path());
     becomes(
@@ -149,20 +178,6 @@ fn a_manager_that_cannot_write_says_so_on_its_lease() {
 
     world.api().delete(&objects::path(&hook)).unwrap();
     becomes(|| world.cli(CHECK).code, 1);
-}
-
-/// Puts `url` in the way of one operation on HyperShift's kinds.
-fn webhook(url: &str, operation: &str) -> Value {
-    let authority = BASE64_STANDARD.encode(etcd().authority().certificate());
-    let rule = json!({"apiGroups": ["hypershift.openshift.io"], "apiVersions": ["*"], "operations": [operation], "resources": ["*/*"]});
-    json!({
-        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "obstacle"},
-        "webhooks": [{
-            "name": "obstacle.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"], "timeoutSeconds": 30,
-            "clientConfig": {"url": url, "caBundle": authority}, "rules": [rule],
-            "matchConditions": [{"name": "ours", "expression": "request.dryRun || request.userInfo.username != 'admin'"}],
-        }],
-    })
 }
 
 #[test]
@@ -179,7 +194,7 @@ fn a_changed_verdict_overtakes_a_backlog_of_bounded_width() {
         },
         None,
     );
-    world.api().create(&webhook(&format!("{}/nodes", hanging.url), "CREATE")).unwrap();
+    world.api().create(&webhook(&format!("{}/nodes", hanging.url), "CREATE", &["*/*"])).unwrap();
     let mut newcomers = 0..;
     let mut add_one = || world.handle(&format!("new{}", newcomers.next().unwrap())).create(None);
     becomes(

@@ -15,5 +15,7 @@ jobs:
       options: --privileged
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The tests build the last release.
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run

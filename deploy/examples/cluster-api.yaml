@@ -1,4 +1,4 @@
-# A Cluster API or k0smotron cluster called prod. Put this in the Cluster's namespace.
+# A Cluster API cluster called prod. Put this in the Cluster's namespace.
 apiVersion: hypershift.openshift.io/v1beta1
 kind: HostedCluster
 metadata:

@@ -9,6 +9,7 @@ use super::{Signal, ensure, eventually};
 pub struct Daemon {
     pub process: Process,
     pub address: String,
+    may_panic: bool,
     _scratch: Scratch,
 }
 
@@ -18,7 +19,13 @@ impl Daemon {
         let process =
             Process::start(command.args(["--metrics-bind-address", &address]), &scratch.path().join("log"))
                 .unwrap();
-        Self { process, address, _scratch: scratch }
+        Self { process, address, may_panic: false, _scratch: scratch }
+    }
+
+    /// Otherwise a panic in its log fails the test.
+    pub fn allowing_panics(mut self) -> Self {
+        self.may_panic = true;
+        self
     }
 
     pub fn get(&self, path: &str) -> anyhow::Result<String> {
@@ -56,7 +63,7 @@ impl Drop for Daemon {
         if std::thread::panicking() {
             eprintln!("--- log of the process at {} ---\n{log}", self.address);
         } else {
-            assert!(!log.contains("panicked"), "{log}");
+            assert!(self.may_panic || !log.contains("panicked"), "{log}");
         }
     }
 }

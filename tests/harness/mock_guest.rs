@@ -27,18 +27,20 @@ pub fn node_list(out: &mut dyn Write, version: &str) -> Result<()> {
     write!(out, "{OK}{list}")
 }
 
+/// For 127.0.0.1, signed by the test bed's authority.
+pub fn server_tls() -> Arc<rustls::ServerConfig> {
+    let identity = etcd().authority().server(&["127.0.0.1"]).unwrap();
+    let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap()];
+    let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
+    let tls = rustls::ServerConfig::builder_with_provider(plimsoll_testbed::crypto_provider());
+    let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    Arc::new(tls.with_single_cert(chain, key).unwrap())
+}
+
 impl MockGuest {
     /// Without `watch`, watches are quiet and end on time.
     pub fn start(list: Reply, watch: Option<Reply>) -> Self {
-        let identity = etcd().authority().server(&["127.0.0.1"]).unwrap();
-        let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap()];
-        let tls = rustls::ServerConfig::builder_with_provider(plimsoll_testbed::crypto_provider());
-        let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        let tls = Arc::new(
-            tls.with_single_cert(chain, PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap())
-                .unwrap(),
-        );
-
+        let tls = server_tls();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("https://{}", listener.local_addr().unwrap());
         let mock = Self { url, replies: Arc::new(Mutex::new((list, watch))), requests: Arc::default() };

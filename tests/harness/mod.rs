@@ -2,10 +2,12 @@
 
 mod daemon;
 pub mod features;
+pub mod front;
 pub mod mock_guest;
 pub mod proxy;
 pub mod registry;
 mod servers;
+pub mod webhook;
 mod world;
 
 use std::path::{Path, PathBuf};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use plimsoll_testbed::{Api, ApiServer, Scratch};
 
+use super::front::Front;
 use super::servers::{Guest, chart_account, shared_management, unique};
 use super::*;
 
@@ -142,6 +143,15 @@ impl World {
         cluster.set_kubeconfig(&self.guest_kubeconfig());
         cluster.create(floor);
         cluster
+    }
+
+    /// The same, with a proxy between the manager and the guest.
+    pub fn cluster_behind_front(&self, name: &str, floor: Option<&str>) -> (Cluster, Front) {
+        let cluster = self.handle(name);
+        let front = Front::to(&self.guest);
+        cluster.set_kubeconfig(&front.reroute(self.guest_kubeconfig()));
+        cluster.create(floor);
+        (cluster, front)
     }
 
     /// For a HostedCluster that need not exist.

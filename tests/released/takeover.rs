@@ -46,7 +46,7 @@ fn the_policy_and_leases_of_a_killed_manager_are_taken_over() {
 }
 
 #[test]
-fn an_hcco_vouches_for_the_stored_census_on_the_released_lease() {
+fn an_hcco_confirms_the_stored_census_on_the_released_lease() {
     let bed = Bed::with(&["enforcement.json"]);
     for mut object in yaml_fixture("hcco-rbac.yaml") {
         object["metadata"]["namespace"] = json!("clusters-prod");

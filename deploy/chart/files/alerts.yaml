@@ -32,6 +32,13 @@ groups:
         annotations:
           summary: "Plimsoll cannot tell whether the kubelets of {{ $labels.namespace }}/{{ $labels.name }} are safe."
           runbook: docs/alerts.md#plimsollverdictunknown
+      - alert: PlimsollClusterUnconfirmed
+        expr: max by (namespace, name) (plimsoll_hostedcluster_unconfirmed) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The conditions of {{ $labels.namespace }}/{{ $labels.name }} may be stale: its manager cannot confirm them."
+          runbook: docs/alerts.md#plimsollclusterunconfirmed
       - alert: PlimsollInvalidMinimum
         expr: |
           max by (namespace, name) (plimsoll_hostedcluster_condition{type="MinimumKubeletVersionSatisfied", status="False"}) == 1

@@ -1,0 +1,135 @@
+//! The fault test's servers, clusters and replicas, and the truth about them.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use plimsoll_testbed::{ApiServer, Scratch, ServerOptions};
+
+use super::audit::{CLUSTERS, CONTROL_PLANES, patch_of};
+use super::{Timers, setting};
+use crate::harness::front::Front;
+use crate::harness::proxy::Proxy;
+use crate::harness::*;
+
+pub const CLUSTER_COUNT: usize = 8;
+pub const PANIC_ANNOTATION: &str = "plimsoll.dev/panic";
+/// Each round changes the nodes three times, and each time raises the oldest by five patches.
+const PATCHES_PER_ROUND: u32 = 15;
+
+#[derive(Clone, Copy)]
+pub enum Build {
+    Today,
+    /// Today's as well, unless `PLIMSOLL_RELEASED_BINARY` names the last release's.
+    Released,
+}
+
+pub struct Bed {
+    pub management: ApiServer,
+    pub guest: ApiServer,
+    /// Every other cluster reaches the guest through this.
+    pub front: Front,
+    pub operator_kubeconfig: PathBuf,
+    pub random: fastrand::Rng,
+    timers: Timers,
+    scratch: Scratch,
+    /// The patch version of the node that is always the oldest.
+    oldest: u32,
+    floors: Vec<u32>,
+}
+
+impl Bed {
+    pub fn new(seed: u64, rounds: u32, timers: Timers) -> Self {
+        // With no watch cache, a watch can resume across a restart.
+        let options = ServerOptions { flags: vec!["--watch-cache=false".into()], ..Default::default() };
+        let management = ApiServer::start(etcd(), &unique("chaos"), &options).unwrap();
+        let guest = ApiServer::start(etcd(), &unique("chaos"), &ServerOptions::default()).unwrap();
+        let front = Front::to(&guest);
+        for definition in objects::from_yaml(&read(repository("deploy/crds.yaml"))).unwrap() {
+            management.api().apply(&definition).unwrap();
+        }
+        guest.api().create(&objects::node("oldest", "v1.32.0")).unwrap();
+        guest.api().create(&objects::node("newest", "v1.34.0")).unwrap();
+
+        let count = CLUSTER_COUNT as u32;
+        let floors: Vec<u32> = (1..=count).map(|n| n * rounds * PATCHES_PER_ROUND / count).collect();
+        for (n, floor) in floors.iter().enumerate() {
+            let name = format!("c{n}");
+            let kubeconfig = guest.kubeconfig(&name, "system:masters").unwrap();
+            let kubeconfig = if n % 2 == 0 { kubeconfig } else { front.reroute(kubeconfig) };
+            let secret = objects::secret(
+                "default",
+                &format!("{name}-admin-kubeconfig"),
+                "kubeconfig",
+                &kubeconfig.to_string(),
+            );
+            management.api().create(&secret).unwrap();
+            management
+                .api()
+                .create(&objects::hosted_cluster("default", &name, Some(&format!("1.32.{floor}"))))
+                .unwrap();
+        }
+        Self {
+            operator_kubeconfig: management.kubeconfig_file("operator").unwrap(),
+            management,
+            guest,
+            front,
+            random: fastrand::Rng::with_seed(seed),
+            timers,
+            scratch: Scratch::new().unwrap(),
+            oldest: 0,
+            floors,
+        }
+    }
+
+    pub fn replica(&self, route: &Proxy, build: Build) -> Daemon {
+        let kubeconfig = route.reroute(self.management.kubeconfig("replica", "system:masters").unwrap());
+        let kubeconfig = self.scratch.write(&unique("kubeconfig"), kubeconfig.to_string()).unwrap();
+        let released =
+            setting::<PathBuf>("PLIMSOLL_RELEASED_BINARY").filter(|_| matches!(build, Build::Released));
+        let mut command = released.as_ref().map_or_else(plimsoll, Command::new);
+        command.env_remove("POD_NAME").args(["manager", GATE, "--kubeconfig"]).arg(kubeconfig);
+        command.arg(format!("--lease-duration={}s", self.timers.lease.as_secs()));
+        command.arg(format!("--guest-grace-period={}s", self.timers.grace.as_secs()));
+        if released.is_none() {
+            command.args(["--panic-on-annotation", PANIC_ANNOTATION]);
+        }
+        Daemon::start(&mut command).allowing_panics()
+    }
+
+    pub fn churn(&mut self) {
+        let api = self.guest.api();
+        for _ in 0..5 {
+            self.oldest += 1;
+            api.set_kubelet("oldest", &format!("v1.32.{}", self.oldest)).unwrap();
+            let name = format!("n{}", self.random.u8(..6));
+            if api.create(&objects::node(&name, &format!("v1.33.{}", self.random.u8(..4)))).is_err() {
+                api.delete(&format!("/api/v1/nodes/{name}")).unwrap();
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn expect_the_truth(&self) {
+        let truth = |(n, floor): (usize, &u32)| {
+            (format!("c{n}"), Some(self.oldest), json!(if self.oldest >= *floor { "True" } else { "False" }))
+        };
+        let said = |hc: &Value| {
+            let oldest = patch_of(&hc["status"]["oldestKubeletVersion"]);
+            (text(&hc["metadata"]["name"]), oldest, condition(hc, SATISFIED)["status"].clone())
+        };
+        let list = |path| self.management.api().list(path).unwrap_or_default();
+        becomes(
+            || list(CLUSTERS).iter().map(said).collect::<Vec<_>>(),
+            self.floors.iter().enumerate().map(truth).collect::<Vec<_>>(),
+        );
+        let counted = |hcp: &Value| {
+            let groups = hcp["status"]["kubelets"]["versions"].as_array().unwrap();
+            groups.iter().filter_map(|group| group["count"].as_u64()).sum()
+        };
+        let nodes = self.guest.api().list("/api/v1/nodes").unwrap().len() as u64;
+        becomes(
+            || list(CONTROL_PLANES).iter().map(counted).collect::<Vec<u64>>(),
+            vec![nodes; CLUSTER_COUNT],
+        );
+    }
+}

@@ -1,0 +1,208 @@
+//! Seeded faults against two replicas. docs/scaling.md lists the variables that change the run.
+
+mod audit;
+mod bed;
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use self::audit::{CLUSTERS, CONTROL_PLANES, Unsafe, audit_check, audit_history, safe_clusters};
+use self::bed::{Bed, Build, CLUSTER_COUNT, PANIC_ANNOTATION};
+use crate::harness::front::Answer;
+use crate::harness::proxy::Proxy;
+use crate::harness::webhook::HangingWebhook;
+use crate::harness::*;
+
+/// How soon `check` must stop saying safe once a manager has seen a change.
+const BOUND: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    Freeze,
+    CutOff,
+    RestartManagement,
+    RestartGuest,
+    GuestErrors,
+    SlowWrites,
+    Panic,
+    MixedRollingUpdate,
+}
+
+const FAULTS: [Fault; 9] = [
+    Fault::Kill,
+    Fault::Freeze,
+    Fault::CutOff,
+    Fault::RestartManagement,
+    Fault::RestartGuest,
+    Fault::GuestErrors,
+    Fault::SlowWrites,
+    Fault::Panic,
+    Fault::MixedRollingUpdate,
+];
+
+#[derive(Clone, Copy)]
+struct Timers {
+    lease: Duration,
+    grace: Duration,
+}
+
+fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(name: &str) -> Option<T> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap())
+}
+
+struct Run<'a> {
+    bed: Bed,
+    timers: Timers,
+    routes: [Proxy; 2],
+    replicas: [Daemon; 2],
+    state: &'a Mutex<Option<Unsafe>>,
+}
+
+impl Run<'_> {
+    fn round(&mut self, fault: Fault, victim: usize) {
+        *self.state.lock().unwrap() = None;
+        self.bed.guest.api().set_kubelet("newest", "v1.34.0").unwrap();
+        self.expect_shared_fleet();
+        becomes(|| safe_clusters(&self.bed.operator_kubeconfig), CLUSTER_COUNT);
+        self.bed.churn();
+
+        let webhook = self.begin(fault, victim);
+        self.bed.guest.api().set_kubelet("newest", "v1.35.0").unwrap();
+        let bound = match fault {
+            Fault::RestartGuest | Fault::GuestErrors => self.timers.grace + BOUND,
+            _ => BOUND,
+        };
+        *self.state.lock().unwrap() = Some(Unsafe { since: Instant::now(), bound });
+        self.bed.churn();
+        // The fault lasts until nothing is called safe, so `check` has to get there despite it.
+        let none_is_safe = || match safe_clusters(&self.bed.operator_kubeconfig) {
+            0 => Ok(()),
+            safe => anyhow::bail!("{safe} are"),
+        };
+        plimsoll_testbed::wait_within(bound * 2, "no cluster to be safe", none_is_safe).unwrap();
+
+        drop(webhook);
+        self.end(fault, victim);
+        self.bed.churn();
+        self.bed.expect_the_truth();
+    }
+
+    fn begin(&mut self, fault: Fault, victim: usize) -> Option<HangingWebhook> {
+        match fault {
+            Fault::Kill => self.replicas[victim].process.signal(Signal::KILL).unwrap(),
+            Fault::Freeze => self.replicas[victim].process.signal(Signal::STOP).unwrap(),
+            Fault::CutOff => self.routes[victim].go_silent(),
+            Fault::RestartManagement => self.bed.management.stop(),
+            Fault::RestartGuest => self.bed.guest.resume().unwrap(),
+            Fault::GuestErrors => {
+                let code = [401, 429, 500, 503][self.bed.random.usize(..4)];
+                self.bed.front.answer_with(move |_| Answer::Reply(code, "{}".into()));
+                self.bed.front.disconnect();
+            }
+            Fault::SlowWrites => {
+                let resources = [&["hostedcontrolplanes/*"][..], &["*/*"]][victim];
+                let object = format!("{HYPERSHIFT}/namespaces/default-c0/hostedcontrolplanes/c0");
+                return Some(HangingWebhook::install(&self.bed.management, resources, &object));
+            }
+            Fault::Panic => self.annotate(victim, json!("true")),
+            Fault::MixedRollingUpdate => self.replace(victim, Build::Released),
+        }
+        None
+    }
+
+    fn end(&mut self, fault: Fault, victim: usize) {
+        // A victim comes back only once its successor has written, with stale events in its sockets.
+        if matches!(fault, Fault::Kill | Fault::Freeze | Fault::CutOff | Fault::MixedRollingUpdate) {
+            self.bed.expect_the_truth();
+        }
+        match fault {
+            Fault::Kill => self.replicas[victim] = self.bed.replica(&self.routes[victim], Build::Today),
+            Fault::Freeze => self.replicas[victim].process.signal(Signal::CONT).unwrap(),
+            Fault::CutOff => self.routes[victim].heal(),
+            Fault::RestartManagement => self.bed.management.resume().unwrap(),
+            Fault::RestartGuest | Fault::SlowWrites => {}
+            Fault::GuestErrors => self.bed.front.forward_all(),
+            Fault::Panic => self.annotate(victim, Value::Null),
+            Fault::MixedRollingUpdate => self.replace(victim, Build::Today),
+        }
+    }
+
+    fn annotate(&self, cluster: usize, value: Value) {
+        let path = format!("{HYPERSHIFT}/namespaces/default/hostedclusters/c{cluster}");
+        self.bed
+            .management
+            .api()
+            .patch(&path, &json!({"metadata": {"annotations": {PANIC_ANNOTATION: value}}}))
+            .unwrap();
+    }
+
+    /// As a Deployment does: the old pod stops once the new one is ready.
+    fn replace(&mut self, replica: usize, build: Build) {
+        let new = self.bed.replica(&self.routes[replica], build);
+        becomes(|| new.metric(&["plimsoll_shards_owned"]) > Some(0.0), true);
+        std::mem::replace(&mut self.replicas[replica], new).stop();
+        self.expect_shared_fleet();
+    }
+
+    fn expect_shared_fleet(&self) {
+        becomes(
+            || self.replicas.each_ref().map(|replica| replica.metric(&["plimsoll_shards_owned"])),
+            [Some(8.0); 2],
+        );
+    }
+}
+
+/// Stops the auditors, also when the test fails.
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+#[test]
+fn every_round_ends_with_the_truth_no_write_is_stale_and_check_keeps_its_bounds() {
+    let seed = setting("PLIMSOLL_CHAOS_SEED").unwrap_or(4980);
+    let rounds = setting("PLIMSOLL_CHAOS_ROUNDS").unwrap_or(FAULTS.len() as u32);
+    let timers = Timers {
+        lease: Duration::from_secs(setting("PLIMSOLL_CHAOS_LEASE_SECONDS").unwrap_or(6)),
+        grace: Duration::from_secs(setting("PLIMSOLL_CHAOS_GRACE_SECONDS").unwrap_or(9)),
+    };
+    let bed = Bed::new(seed, rounds, timers);
+    let api = bed.management.api().clone();
+    let kubeconfig = bed.operator_kubeconfig.clone();
+    let routes = [(); 2].map(|()| Proxy::to(&[bed.management.port()]));
+    let replicas = routes.each_ref().map(|route| bed.replica(route, Build::Today));
+    let state = Mutex::default();
+    let mut run = Run { bed, timers, routes, replicas, state: &state };
+
+    let done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let histories = [CLUSTERS, CONTROL_PLANES]
+            .map(|collection| scope.spawn(|| audit_history(&api, collection, &done)));
+        let checks = scope.spawn(|| audit_check(&kubeconfig, &state, &done));
+        let finish = SetOnDrop(&done);
+        let mut faults = Vec::new();
+        for round in (0..rounds)
+            .take_while(|_| !checks.is_finished() && !histories.iter().any(|audit| audit.is_finished()))
+        {
+            if faults.is_empty() {
+                faults = FAULTS.to_vec();
+            }
+            let fault = faults.swap_remove(run.bed.random.usize(..faults.len()));
+            let victim = run.bed.random.usize(..2);
+            println!("seed {seed}, round {round}: {fault:?} on {victim}");
+            run.round(fault, victim);
+        }
+        drop(finish);
+        let states = histories.map(|audit| audit.join().unwrap());
+        let (runs, longest) = checks.join().unwrap();
+        println!(
+            "{states:?} states audited, and {runs} checks. For each bound, the longest false safe: {longest:?}"
+        );
+        assert!(states.iter().all(|seen| *seen > CLUSTER_COUNT * rounds as usize) && runs > rounds as usize);
+    });
+}

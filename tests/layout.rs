@@ -1,0 +1,46 @@
+//! The layering that docs/architecture.md describes.
+
+use std::path::{Path, PathBuf};
+
+use crate::harness::*;
+
+/// Each module may import only those before it.
+const LAYERS: [&str; 15] = [
+    "message",
+    "telemetry",
+    "k8s",
+    "kubelet",
+    "guest",
+    "shard",
+    "payload",
+    "settings",
+    "mode",
+    "agent",
+    "hcco",
+    "hostedcluster",
+    "hcp",
+    "manager",
+    "cli",
+];
+
+fn sources(folder: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    entries.flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] }).collect()
+}
+
+#[test]
+fn imports_point_one_way() {
+    for (position, layer) in LAYERS.iter().enumerate() {
+        for file in sources(&repository("src").join(layer)) {
+            for import in read(&file).split("crate::").skip(1) {
+                let module = import.split(|c: char| !c.is_ascii_alphanumeric()).next().unwrap();
+                assert!(LAYERS[..=position].contains(&module), "{} imports {module}", file.display());
+            }
+        }
+    }
+    assert_eq!(
+        std::fs::read_dir(repository("src")).unwrap().count(),
+        LAYERS.len() + 1,
+        "a module has no layer"
+    );
+}
