@@ -107,7 +107,10 @@ impl Session<'_> {
         loop {
             self.reporter.update(|report| {
                 report.forget_findings();
-                report.lacks_secret = matches!(connection, Err(Unusable::Missing(_)));
+                // It describes the problem, which stands until the guest has been read.
+                if let Err(error) = &connection {
+                    report.lacks_secret = matches!(error, Unusable::Missing(_));
+                }
                 true
             });
             let next = tokio::select! {
