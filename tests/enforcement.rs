@@ -110,7 +110,7 @@ fn warn_lets_in_and_off_withdraws() {
 }
 
 #[test]
-fn drift_is_mended_and_a_restart_writes_nothing() {
+fn drift_is_corrected_and_a_restart_writes_nothing() {
     let (world, cluster, manager) = armed();
     let name = text(&policies(&world)[0]["metadata"]["name"]);
     let (policy, binding, api) =

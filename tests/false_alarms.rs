@@ -85,6 +85,22 @@ fn another_policy_that_refuses_the_probe_is_no_lack_of_support() {
 }
 
 #[test]
+fn a_cluster_that_uses_no_enabled_feature_is_not_unconfirmed() {
+    let world = World::new();
+    let _idle = world.cluster("idle", None);
+    let user = world.cluster("user", None);
+    user.annotate("guest-features", "SharedVolumes");
+    user.set_secret("user-admin-kubeconfig", "kubeconfig", "garbled");
+    let manager = Daemon::start(world.manager_command().arg("--feature-gates=SharedVolumes=true"));
+    user.expect("SharedVolumesManaged", "Unknown/InvalidKubeconfig");
+    // The series are brought up to date whenever the Leases are.
+    let lease_passes = || manager.metric(&["plimsoll_reconcile_total", "lease"]).unwrap_or_default();
+    let later = lease_passes() + 40.0;
+    becomes(|| lease_passes() > later, true);
+    becomes(|| manager.metric(&["plimsoll_hostedcluster_unconfirmed"]), None);
+}
+
+#[test]
 fn secrets_are_never_listed_so_their_number_does_not_matter() {
     let world = World::new();
     let cluster = world.cluster("a", Some("1.32"));

@@ -201,9 +201,10 @@ impl Agent {
                     }
                 }
             }
-            Step::Fail(cause) => Err(cause.clone()),
+            Step::Fail(cause) => Err(StepFailed::Decided(cause.clone())),
         };
-        self.store(instance, &outcome.map_or_else(|cause| failed(instance, &cause), |()| wanted)).await
+        self.store(instance, &outcome.map_or_else(|cause| failed(instance, &cause.to_string()), |()| wanted))
+            .await
     }
 
     /// A call that outlasted the node's wait for it would reboot a node that has filled with pods again.
@@ -255,18 +256,26 @@ impl Agent {
         }
     }
 
-    async fn configure(&self, set: &ConfigSet) -> Result<ConfigSet, String> {
+    async fn configure(&self, set: &ConfigSet) -> Result<ConfigSet, StepFailed> {
         if !set.configs.is_empty() {
             self.call(Verb::Configure, &host::configure_request(set)).await?;
         }
         Ok(set.clone())
     }
 
-    async fn call(&self, verb: Verb, request: &Value) -> Result<(), String> {
+    async fn call(&self, verb: Verb, request: &Value) -> Result<(), StepFailed> {
         host::call(&*self.host, verb, request, self.host_timeout)
             .await
-            .map_err(|cause| format!("the host's {} failed: {cause}", verb.name()))
+            .map_err(|cause| StepFailed::Host { verb: verb.name(), cause })
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum StepFailed {
+    #[error("the host's {verb} failed: {cause}")]
+    Host { verb: &'static str, cause: host::HostError },
+    #[error("{0}")]
+    Decided(String),
 }
 
 /// Progress is dropped, so that clearing the failure starts again from the top.

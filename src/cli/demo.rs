@@ -60,7 +60,8 @@ struct Demo {
 impl Demo {
     fn start() -> Result<Self> {
         say("==> Starting etcd, a management API server, a guest API server and the manager")?;
-        let (etcd, scratch) = (Etcd::start()?, Scratch::new()?);
+        let etcd = Etcd::start()?;
+        let scratch = Scratch::new()?;
         let management = ApiServer::start(&etcd, "management", &ServerOptions::default())?;
         let guest = ApiServer::start(&etcd, "guest", &ServerOptions::default())?;
         let gates = FeatureGates::from_iter([Gate::MinimumKubeletVersion]);

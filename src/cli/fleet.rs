@@ -14,7 +14,7 @@ use super::connection::{Connection, ConnectionArgs};
 use super::daemon;
 use crate::hostedcluster::Evidence;
 use crate::hostedcluster::placement::{self, ControlPlane, Placement};
-use crate::hostedcluster::trust::{self, Stored, Witness};
+use crate::hostedcluster::trust::{self, Observer, Stored};
 use crate::k8s::decode::Objects;
 use crate::k8s::{Client, Error, Key, Observed, Watcher, path};
 use crate::mode::{Mode, control_plane_of};
@@ -151,7 +151,7 @@ fn judge(hc: &Observed<HostedCluster>, neighbours: &[ControlPlane], coverage: Co
     let placement = placement::find(mode, hc, neighbours);
     // No command judges enforcement, so the manager's default does not matter.
     let stored = Stored { mode, hc, placement: &placement, default_enforcement: Enforcement::Off };
-    let evidence = trust::decide(stored, Witness::Leases(coverage), Utc::now());
+    let evidence = trust::decide(stored, Observer::Leases(coverage), Utc::now());
     Cluster {
         key: Key::of(&hc.metadata),
         mode,

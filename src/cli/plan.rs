@@ -51,7 +51,8 @@ struct Plan<'a> {
     to: Minor,
     hops: Vec<PlannedHop<'a>>,
     /// Why the plan may be incomplete.
-    doubt: Option<String>,
+    #[serde(rename = "doubt")]
+    why_incomplete: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -115,10 +116,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         from,
         to,
         hops,
-        doubt: why_incomplete(&census),
+        why_incomplete: why_incomplete(&census),
     };
     output::print(&args.format.render(&plan, |_| plan.for_people())?)?;
-    Ok(ExitCode::from(if plan.doubt.is_some() { super::CANNOT_TELL } else { 0 }))
+    Ok(ExitCode::from(if plan.why_incomplete.is_some() { super::CANNOT_TELL } else { 0 }))
 }
 
 impl<'a> PlannedHop<'a> {
@@ -161,7 +162,9 @@ impl Plan<'_> {
         lines.extend(steps.is_empty().then(|| format!("The control plane is at {} already.", self.to)));
         lines.extend((self.excluded > 0).then(|| format!("{} excluded.", count(self.excluded, "node"))));
         lines.extend(
-            self.doubt.as_ref().map(|doubt| format!("This plan may be incomplete. {}", output::safe(doubt))),
+            self.why_incomplete
+                .as_ref()
+                .map(|doubt| format!("This plan may be incomplete. {}", output::safe(doubt))),
         );
         lines.join("\n") + "\n"
     }

@@ -156,8 +156,8 @@ impl NodeWatch {
                 Err(_) => false,
             });
 
-            let is_in_doubt = failing_since.is_some() || !self.state.borrow().has_one_version();
-            let pause = if is_in_doubt && !has_failed_for(grace * 2) {
+            let is_unsettled = failing_since.is_some() || !self.state.borrow().has_one_version();
+            let pause = if is_unsettled && !has_failed_for(grace * 2) {
                 grace / 12
             } else {
                 grace.mul_f64(2.0 + fastrand::f64())

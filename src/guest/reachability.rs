@@ -91,3 +91,23 @@ impl Reachability {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_grace_period_runs_from_the_last_answer_and_not_from_the_last_error() {
+        let reachability = Reachability::new(&Key::new("reachability", "a"), Duration::from_secs(60));
+        tokio::time::advance(Duration::from_secs(30)).await;
+        reachability.watched();
+        tokio::time::advance(Duration::from_secs(59)).await;
+        reachability.failed(Error::Transport("the connection was refused"));
+        assert_eq!(reachability.problem(), None);
+
+        tokio::time::advance(Duration::from_secs(1)).await;
+        assert_eq!(reachability.problem().unwrap().cause, "the connection was refused");
+        reachability.listed();
+        assert_eq!(reachability.problem(), None);
+    }
+}

@@ -12,6 +12,6 @@ mod runtime;
 pub mod shared_volumes;
 
 pub use runtime::{
-    Assessment, Context, Environment, Expiry, Freshness, FreshnessTracker, GuestController, GuestRunner,
-    STANDING_ANNOTATION, Staleness, Standing, WRITE_TIMEOUT, has_leftovers,
+    Assessment, Context, Environment, Expiry, FRESHNESS_ANNOTATION, Freshness, FreshnessTracker,
+    GuestController, GuestRunner, LeaseFreshness, Staleness, WRITE_TIMEOUT, has_leftovers,
 };

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use plimsoll_api::HostedControlPlane;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::hcco::{Expiry, Freshness, FreshnessTracker, STANDING_ANNOTATION, Staleness, Standing};
+use crate::hcco::{Expiry, FRESHNESS_ANNOTATION, Freshness, FreshnessTracker, LeaseFreshness, Staleness};
 use crate::k8s::decode::Revisions;
 use crate::k8s::{Client, Tracked, Watcher, path};
 use crate::shard::lease::{duration_of, holder_of, term_length};
@@ -33,11 +33,11 @@ pub async fn follow(
         seen = renewed.resource_version();
         let now = Instant::now();
         let end = now + term_length(duration_of(&renewed));
-        let word = renewed.annotations().get(STANDING_ANNOTATION).map_or("", String::as_str);
-        match Standing::from_word(word) {
-            Standing::Unconfirmed => freshness.unconfirm(expiry(end)),
-            Standing::Stale => freshness.fail(Staleness::HccoCannotWrite),
-            Standing::Current => {
+        let value = renewed.annotations().get(FRESHNESS_ANNOTATION).map_or("", String::as_str);
+        match LeaseFreshness::parse(value) {
+            LeaseFreshness::Unconfirmed => freshness.unconfirm(expiry(end)),
+            LeaseFreshness::Stale => freshness.fail(Staleness::HccoCannotWrite),
+            LeaseFreshness::Current => {
                 let was_current = freshness.assess(now).freshness == Freshness::Current;
                 if was_current || timeout_at(end, catch_up(management, &mut hcp)).await.is_ok() {
                     freshness.confirm(now, expiry(end));

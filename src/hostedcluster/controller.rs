@@ -4,13 +4,13 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use plimsoll_api::conditions::ConditionStatus;
+use plimsoll_api::conditions::{self, ConditionStatus, KUBELET_VERSION_SKEW_SUPPORTED};
 use plimsoll_api::{HostedCluster, HostedControlPlane};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::status::{self, Findings};
-use super::trust::{self, Stored, Witness};
+use super::trust::{self, Observer, Stored};
 use super::{Evidence, events, metrics, placement, verdict};
 use crate::hcco::{Assessment, Environment, Freshness, FreshnessTracker, Staleness, WRITE_TIMEOUT};
 use crate::k8s::events::EventRecorder;
@@ -83,9 +83,9 @@ impl Reconciler for StatusReconciler<'_> {
             Stored { mode, hc: &hc, placement, default_enforcement: environment.default_enforcement };
         let management = self.assess_management(now);
         let report = management.and(self.inputs.freshness.assess(now));
-        let witness =
-            Witness::Manager { freshness: &report.freshness, send_down_error: send_down_error.as_ref() };
-        let evidence = trust::decide(stored, witness, wall_clock);
+        let observer =
+            Observer::Manager { freshness: &report.freshness, send_down_error: send_down_error.as_ref() };
+        let evidence = trust::decide(stored, observer, wall_clock);
 
         let findings = self.findings(stored, &evidence, &report.freshness);
         let wanted = status::next(stored, &findings, |type_| environment.reports(type_), wall_clock);
@@ -153,7 +153,7 @@ impl StatusReconciler<'_> {
         Findings { evidence: judged, conditions }
     }
 
-    /// Before the write, and for a limited time. A write that never returns then needs no handling.
+    /// Called before the write. The confirmation has a deadline, so it runs out if the write hangs.
     fn confirm(&self, stored: Stored, basis: &Assessment, must_write: bool, now: Instant) {
         let confirmation = &self.inputs.confirmation;
         let write_deadline = must_write.then(|| self.differs_since.unwrap_or(now) + WRITE_TIMEOUT);
@@ -162,9 +162,14 @@ impl StatusReconciler<'_> {
         {
             return confirmation.set(confirmed);
         }
-        let in_command = trust::decide(stored, Witness::Leases(Coverage::Confirmed), Utc::now());
+        let in_command = trust::decide(stored, Observer::Leases(Coverage::Confirmed), Utc::now());
+        // A census can turn usable without this task, but the HostedCluster's conditions cannot.
+        let skew = conditions::find(&stored.hc.status.conditions, KUBELET_VERSION_SKEW_SUPPORTED);
+        let says_unknown = skew.is_none_or(|skew| skew.status == ConditionStatus::Unknown);
         match basis.freshness {
-            _ if in_command.trusted().is_err() => confirmation.set(Confirmed::StatusIsUnknown),
+            _ if says_unknown && in_command.trusted().is_err() => {
+                confirmation.set(Confirmed::StatusIsUnknown)
+            }
             // The last holder's deadline stands, and so does one that is running already.
             Freshness::Unconfirmed if confirmation.has_deadline() => {}
             Freshness::Unconfirmed => confirmation.end_by(now + WRITE_TIMEOUT),
@@ -228,7 +233,7 @@ fn is_fault(freshness: &Freshness, evidence: &Evidence) -> bool {
     cannot_enforce || matches!(freshness, Freshness::Stale(cause) if *cause != Staleness::NotRead)
 }
 
-/// Early enough that a healthy cluster's confirmation never runs out, and no later than the moment it does.
+/// After three quarters of the time that is left, so that a healthy cluster's confirmation never runs out.
 fn time_to_confirm_again(now: Instant, until: Instant) -> Instant {
     let early = now + (until - now) * 3 / 4;
     early.max(now + MIN_CONFIRM_INTERVAL).min(until)

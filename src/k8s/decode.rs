@@ -174,3 +174,23 @@ impl Decoder for Revisions {
         revision.key.namespace.len() + revision.key.name.len() + revision.resource_version.len()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+
+    use super::*;
+
+    #[test]
+    fn an_object_that_does_not_decode_keeps_its_name_and_says_which_field() {
+        for (data, field) in [(json!({"key": "value"}), None), (json!({"key": 1}), Some("data.key"))] {
+            let json = json!({"metadata": {"name": "a", "managedFields": []}, "data": data}).to_string();
+            let observed = Observed::<ConfigMap>::decode(json.as_bytes()).unwrap();
+            assert_eq!(observed.metadata.name.as_deref(), Some("a"));
+            assert_eq!(observed.metadata.managed_fields, None);
+            let expected = field.map(|field| format!("its field {field} is missing or has the wrong form"));
+            assert_eq!(observed.decode_error, expected);
+        }
+        assert!(Observed::<ConfigMap>::decode(br#"{"metadata": 1}"#).is_err());
+    }
+}

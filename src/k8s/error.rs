@@ -116,3 +116,39 @@ impl Error {
         Self::Transport("the connection was lost")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_management_clusters_words_are_quoted() {
+        for (quotable, text) in [
+            (true, "the API server answered 403 Forbidden (no\\nway)"),
+            (
+                false,
+                "the API server answered 403 Forbidden (the credentials lack permission, or a policy refused)",
+            ),
+        ] {
+            let refusal = Refusal {
+                code: StatusCode::FORBIDDEN,
+                retry_after: None,
+                message: "no\nway".into(),
+                quotable,
+            };
+            assert_eq!(Error::Refused(refusal).to_string(), text);
+        }
+    }
+
+    #[test]
+    fn a_transport_error_becomes_a_fixed_phrase() {
+        for (error, phrase) in [
+            (std::io::Error::from(ErrorKind::ConnectionRefused), "the connection was refused"),
+            (ErrorKind::TimedOut.into(), "no answer came in time"),
+            (std::io::Error::other(rustls::Error::DecryptError), "the TLS handshake failed"),
+            (std::io::Error::other("the peer's own text"), "the connection was lost"),
+        ] {
+            assert_eq!(Error::transport(&error).to_string(), phrase);
+        }
+    }
+}

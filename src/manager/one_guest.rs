@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{Common, STARTING};
 use crate::guest::Source;
-use crate::hcco::{Expiry, FreshnessTracker, GuestRunner, STANDING_ANNOTATION, Standing};
+use crate::hcco::{Expiry, FRESHNESS_ANNOTATION, FreshnessTracker, GuestRunner, LeaseFreshness};
 use crate::k8s::{Index, Key, Tracked, WatchHealth, path};
 use crate::shard::lease::{ROLE, hcco_lease};
 use crate::shard::{Claim, Holder, LeaseContent, LeaseTerm};
@@ -106,9 +106,9 @@ async fn claim_while_watches_work(claim: &watch::Sender<Claim>, health: &WatchHe
 struct HccoContent<'a>(&'a FreshnessTracker);
 
 impl HccoContent<'_> {
-    fn word(&self) -> &'static str {
+    fn freshness(&self) -> &'static str {
         let now = Instant::now();
-        Standing::of(&self.0.assess(now).freshness, now).word()
+        LeaseFreshness::of(&self.0.assess(now).freshness, now).as_str()
     }
 }
 
@@ -119,10 +119,10 @@ impl LeaseContent for HccoContent<'_> {
     }
 
     fn annotations(&self) -> BTreeMap<String, String> {
-        BTreeMap::from([(STANDING_ANNOTATION.into(), self.word().into())])
+        BTreeMap::from([(FRESHNESS_ANNOTATION.into(), self.freshness().into())])
     }
 
     fn is_outdated(&self, stored: &Lease) -> bool {
-        stored.annotations().get(STANDING_ANNOTATION).is_none_or(|word| word != self.word())
+        stored.annotations().get(FRESHNESS_ANNOTATION).is_none_or(|value| value != self.freshness())
     }
 }

@@ -168,10 +168,12 @@ impl Confirmations {
         let soon = now.on_wall_clock(now.instant + LOOK_AHEAD);
         let Some(stored) = listed_on(lease) else { return true };
         let wanted = self.listed(now);
-        let state = |listed: &Listed, cluster: &String| {
-            listed.get(cluster).map_or((false, false), |time| (*time <= now.wall, *time <= soon))
+        let differs_at = |cluster: &String, time: Timestamp| {
+            let is_stale = |listed: &Listed| listed.get(cluster).is_some_and(|from| *from <= time);
+            is_stale(&stored) != is_stale(&wanted)
         };
-        stored.keys().chain(wanted.keys()).any(|cluster| state(&stored, cluster) != state(&wanted, cluster))
+        let mut clusters = stored.keys().chain(wanted.keys());
+        clusters.any(|cluster| differs_at(cluster, now.wall) || differs_at(cluster, soon))
     }
 
     /// From here and not from the clusters' tasks, because those may be what is stuck.

@@ -235,7 +235,7 @@ impl Enforcing<'_> {
             return Ok(exists);
         };
         if !self.context.is_installed(ENFORCEMENT_CONTROLLER) {
-            // A credential that cannot even look must not leave a mark that it could never withdraw.
+            // Fails first if the credential may not read policies, since it could never clear the annotation.
             installation.exists().await?;
         }
         self.context.mark_installed(ENFORCEMENT_CONTROLLER).await;

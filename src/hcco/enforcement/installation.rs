@@ -95,7 +95,7 @@ impl Installation {
                 Err(error) if error.mentions(&complaint) && error.mentions(&self.name) => {
                     return Ok(Probe::Refused);
                 }
-                // Ours, with the floor from before. The error also names the probe, which has the policy's name.
+                // Our policy refused it, but the API server has not loaded the new floor yet.
                 Err(error) if error.mentions(&format!("ValidatingAdmissionPolicy '{}'", self.name)) => {
                     Probe::Admitted
                 }
@@ -114,8 +114,9 @@ impl Installation {
 
     /// Notifies `drifted` whenever either object may not be as we left it.
     pub async fn watch(&self, grace: Duration, drifted: &Notify) -> Infallible {
-        // Each watch ends within a grace period, so that one that goes silent is noticed.
-        let timing = Timing { watch: grace, ..Timing::guest(grace) };
+        // Short enough that a watch that goes silent is noticed within about a grace period.
+        let timing =
+            Timing { watch: Duration::from_secs((grace * 3 / 4).as_secs().max(1)), ..Timing::guest(grace) };
         let watches = policy::collections().into_iter().enumerate().map(|(part, collection)| {
             let path = path::named(&collection, &self.name);
             let mut watcher = Watcher::new(&self.guest, path, Revisions, timing);

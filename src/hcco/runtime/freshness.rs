@@ -165,13 +165,15 @@ impl FreshnessTracker {
     /// The control plane holds all that had been seen at `as_of`.
     pub fn confirm(&self, as_of: Instant, expiry: Expiry) {
         self.update(|facts| {
-            let unstored =
-                facts.unstored.filter(|(_, newest)| *newest > as_of).map(|(_, newest)| (as_of, newest));
+            let unstored = match facts.unstored {
+                Some((_, newest)) if newest > as_of => Some((as_of, newest)),
+                _ => None,
+            };
             *facts = Facts { unconfirmed_since: None, unstored, expiry, fault: None };
         });
     }
 
-    /// Nothing that the control plane holds has been seen. Saying so again does not put off its end.
+    /// The guest has not been read since the stored report was written. A second call keeps the first deadline.
     pub fn unconfirm(&self, expiry: Expiry) {
         self.update(|facts| {
             let unconfirmed_since = facts.unconfirmed_since.or(Some(Instant::now()));
@@ -189,7 +191,7 @@ impl FreshnessTracker {
             let before = facts.assess(self.grace, now);
             change(facts);
             let after = facts.assess(self.grace, now);
-            // A later end is no news: whoever relies on the earlier one looks again before it.
+            // A later deadline wakes nobody, because readers assess again before the one that they know.
             let ends_sooner =
                 after.until.is_some_and(|until| before.until.is_none_or(|earlier| until < earlier));
             before.freshness != after.freshness || ends_sooner
@@ -197,18 +199,18 @@ impl FreshnessTracker {
     }
 }
 
-/// The annotation in which a separate `plimsoll hcco` tells the manager its [`Standing`], on its Lease.
-pub const STANDING_ANNOTATION: &str = "plimsoll.dev/standing";
+/// The annotation in which a separate `plimsoll hcco` tells the manager its [`LeaseFreshness`], on its Lease.
+pub const FRESHNESS_ANNOTATION: &str = "plimsoll.dev/standing";
 
 /// [`Freshness`] as it is stored on a Lease.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum LeaseFreshness {
     Unconfirmed,
     Current,
     Stale,
 }
 
-impl Standing {
+impl LeaseFreshness {
     /// The manager trusts a renewal for most of the Lease's duration, so little time is left for a write.
     const MAX_UPDATE_TIME: Duration = Duration::from_secs(2);
 
@@ -224,7 +226,7 @@ impl Standing {
     }
 
     /// These spellings are shared with other releases.
-    pub fn word(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Unconfirmed => "Inherited",
             Self::Current => "Vouched",
@@ -232,10 +234,10 @@ impl Standing {
         }
     }
 
-    pub fn from_word(word: &str) -> Self {
+    pub fn parse(word: &str) -> Self {
         [Self::Unconfirmed, Self::Current]
             .into_iter()
-            .find(|known| known.word() == word)
+            .find(|known| known.as_str() == word)
             .unwrap_or(Self::Stale)
     }
 }
@@ -308,9 +310,9 @@ mod tests {
             (Freshness::Unconfirmed, "Inherited"),
             (Freshness::Stale(Staleness::WriteOverdue), "Lapsed"),
         ] {
-            assert_eq!(Standing::of(&freshness, now).word(), word);
-            assert_eq!(Standing::from_word(word).word(), word);
+            assert_eq!(LeaseFreshness::of(&freshness, now).as_str(), word);
+            assert_eq!(LeaseFreshness::parse(word).as_str(), word);
         }
-        assert_eq!(Standing::from_word(""), Standing::Stale);
+        assert_eq!(LeaseFreshness::parse(""), LeaseFreshness::Stale);
     }
 }

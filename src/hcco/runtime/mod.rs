@@ -20,7 +20,8 @@ use futures::future::LocalBoxFuture;
 
 pub use self::context::Context;
 pub use self::freshness::{
-    Assessment, Expiry, Freshness, FreshnessTracker, STANDING_ANNOTATION, Staleness, Standing, WRITE_TIMEOUT,
+    Assessment, Expiry, FRESHNESS_ANNOTATION, Freshness, FreshnessTracker, LeaseFreshness, Staleness,
+    WRITE_TIMEOUT,
 };
 pub use self::report::has_leftovers;
 pub use self::runner::GuestRunner;

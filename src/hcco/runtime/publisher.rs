@@ -141,7 +141,7 @@ impl Publisher<'_> {
     /// What will end the report, once it is stored. `None` if the guest has not been read yet.
     fn expiry(&self) -> Option<Expiry> {
         let report = self.report.borrow();
-        if report.problem.is_some() {
+        if report.problem.is_some() || self.config.has_no_controllers() {
             return Some(Expiry::Never);
         }
         report.has_read_guest().then(|| Expiry::of_guest(self.reachability))

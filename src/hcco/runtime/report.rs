@@ -13,7 +13,7 @@ use plimsoll_api::release::VersionStatus;
 use super::Environment;
 use crate::k8s::conditions::merge;
 use crate::k8s::write::set_entry;
-use crate::kubelet::census::{Summary, set_taken_with};
+use crate::kubelet::census::{Summary, set_taken_with, was_taken_with};
 use crate::message::Reason;
 use crate::mode::{Mode, installed};
 use crate::settings::{Annotations, is_same_guest};
@@ -86,6 +86,11 @@ impl Report {
         self.enforcement = None;
         self.is_connected = false;
         self.conditions.clear();
+    }
+
+    /// An unreachable guest may lose its policy unseen. Returns whether there was a proof.
+    pub(super) fn forget_proof_of_enforcement(&mut self) -> bool {
+        self.enforcement.take_if(|report| report.as_ref().is_some_and(is_enforced)).is_some()
     }
 
     pub(super) fn has_read_guest(&self) -> bool {
@@ -183,7 +188,11 @@ impl Report {
         let same_guest = stored.filter(|stored| is_same_guest(&stored.settings, settings));
         census.enforcement = match (&self.enforcement, same_guest) {
             (Some(decided), _) => decided.clone(),
-            (None, Some(stored)) => stored.enforcement,
+            (None, Some(stored)) if stored.problem.is_none() && was_taken_with(&stored, settings) => {
+                stored.enforcement
+            }
+            // After an outage, a pause or new settings, an old proof must not give a new True.
+            (None, Some(stored)) => stored.enforcement.map(without_proof),
             (None, None) => Some(unchecked_policy()),
         };
         set_taken_with(&mut census, settings);
@@ -198,6 +207,16 @@ fn unchecked_policy() -> EnforcementReport {
     report.reason = Reason::WaitingForCensus.as_str().into();
     report.message = "The guest has not been checked for an admission policy yet.".into();
     report
+}
+
+fn without_proof(report: EnforcementReport) -> EnforcementReport {
+    if !is_enforced(&report) {
+        return report;
+    }
+    let mut unchecked = unchecked_policy();
+    unchecked.armed = report.armed;
+    unchecked.action = report.action;
+    unchecked
 }
 
 /// Whether the two differ in nothing but their censuses' counts and names.
@@ -302,6 +321,24 @@ mod tests {
             }
             let twice = apply(mode, &report, &apply(mode, &report, &hcp));
             assert_eq!(mode.census(&twice).unwrap().problem.unwrap().reason, expected.as_str());
+        }
+    }
+
+    #[test]
+    fn after_an_outage_the_floor_stays_armed_and_must_be_proved_again() {
+        let mut proof = EnforcementReport::default();
+        proof.armed = Some(plimsoll_api::Version::new(1, 32, 0));
+        proof.reason = Reason::AsExpected.as_str().into();
+        let nodes = of_nodes(&["v1.33.0"]);
+        let proved = Report { enforcement: Some(Some(proof.clone())), ..of_nodes(&["v1.33.0"]) };
+        let healthy = apply(Mode::Standalone, &proved, &HostedControlPlane::default());
+        let unreachable = apply(Mode::Standalone, &of_problem(Reason::GuestUnreachable, false), &healthy);
+
+        for (stored, stays_proved) in [(healthy, true), (unreachable, false)] {
+            let report =
+                apply(Mode::Standalone, &nodes, &stored).status.kubelets.unwrap().enforcement.unwrap();
+            assert_eq!(report.armed, proof.armed);
+            assert_eq!(is_enforced(&report), stays_proved);
         }
     }
 }

@@ -12,6 +12,7 @@ use plimsoll_api::annotations::CLUSTER;
 use plimsoll_api::census::Problem;
 
 use super::publisher::Reporter;
+use super::report::Report;
 use super::withdrawal::keep_withdrawn;
 use super::{Context, Environment, GuestController};
 use crate::guest::{Credentials, NodeDecoder, NodeWatch, Reachability, SecretRef, Unusable};
@@ -57,6 +58,10 @@ impl SessionConfig {
             wanted,
             cluster,
         }
+    }
+
+    pub fn has_no_controllers(&self) -> bool {
+        self.wanted.is_empty()
     }
 
     fn controllers<'a>(
@@ -118,7 +123,7 @@ impl Session<'_> {
                 next = connect(&mut credentials, self.environment.grace) => next,
                 never = self.use_connection(&connection) => match never {},
             };
-            // The guest is not to blame for the time in which its kubeconfig was unusable.
+            // The grace period starts anew, because the guest was not asked while its kubeconfig was unusable.
             if connection.as_ref().is_err_and(|error| !matches!(error, Unusable::Unread(..))) {
                 self.reachability.restart();
             }
@@ -193,6 +198,7 @@ async fn report_reachability(mut context: Context, takes_census: bool) -> Infall
         let is_current = context.node_state.borrow().is_current();
         if problem.is_some() {
             context.reporter.set(|report| &mut report.census, None);
+            context.reporter.update(Report::forget_proof_of_enforcement);
         }
         if problem.is_some() || is_current {
             context.reporter.set(|report| &mut report.is_connected, is_current && !takes_census);

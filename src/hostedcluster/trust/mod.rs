@@ -40,38 +40,38 @@ pub struct Stored<'a> {
 
 /// How the reader knows whether that is current.
 #[derive(Clone, Copy, Debug)]
-pub enum Witness<'a> {
+pub enum Observer<'a> {
     /// The manager, which follows the guest. It also knows if the settings cannot be sent down.
     Manager { freshness: &'a Freshness, send_down_error: Option<&'a Error> },
     /// A command, which has read the manager's Leases.
     Leases(Coverage),
 }
 
-pub fn decide(stored: Stored, witness: Witness, now: DateTime<Utc>) -> Evidence {
-    let at_face_value = read(stored, now);
-    let objection = match witness {
-        Witness::Manager { freshness, send_down_error } => {
-            manager_objection(stored, &at_face_value, freshness, send_down_error)
+pub fn decide(stored: Stored, observer: Observer, now: DateTime<Utc>) -> Evidence {
+    let as_stored = read(stored, now);
+    let distrust = match observer {
+        Observer::Manager { freshness, send_down_error } => {
+            why_manager_distrusts(stored, &as_stored, freshness, send_down_error)
         }
-        Witness::Leases(Coverage::NoManager) => Some(Verdict::waiting(NO_MANAGER)),
-        Witness::Leases(Coverage::Unconfirmed) => Some(Verdict::waiting(UNCONFIRMED)),
-        Witness::Leases(Coverage::Confirmed) if !verdict::is_judged(stored.hc) => {
+        Observer::Leases(Coverage::NoManager) => Some(Verdict::waiting(NO_MANAGER)),
+        Observer::Leases(Coverage::Unconfirmed) => Some(Verdict::waiting(UNCONFIRMED)),
+        Observer::Leases(Coverage::Confirmed) if !verdict::is_judged(stored.hc) => {
             Some(Verdict::waiting(NOT_JUDGED))
         }
-        Witness::Leases(Coverage::Confirmed) => withheld_answer(stored.hc, &at_face_value),
+        Observer::Leases(Coverage::Confirmed) => withheld_answer(stored.hc, &as_stored),
     };
     // After a takeover, the cache may hold an older census than the one that the field came from.
     let may_be_behind =
-        matches!(witness, Witness::Manager { freshness: Freshness::Unconfirmed | Freshness::Stale(_), .. });
+        matches!(observer, Observer::Manager { freshness: Freshness::Unconfirmed | Freshness::Stale(_), .. });
     Evidence {
-        oldest: if may_be_behind { stored.mode.oldest(stored.hc) } else { at_face_value.oldest },
-        census: objection.map_or(at_face_value.census, Err),
-        ..at_face_value
+        oldest: if may_be_behind { stored.mode.oldest(stored.hc) } else { as_stored.oldest },
+        census: distrust.map_or(as_stored.census, Err),
+        ..as_stored
     }
 }
 
 /// The Unknown that takes the census's place, if there is one.
-fn manager_objection(
+fn why_manager_distrusts(
     stored: Stored,
     evidence: &Evidence,
     freshness: &Freshness,

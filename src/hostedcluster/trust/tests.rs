@@ -58,17 +58,17 @@ impl Fixture {
         self.hcp.clone().map(observed).map_or(Placement::Absent, Placement::Found)
     }
 
-    pub fn decide(&self, witness: Witness) -> Evidence {
+    pub fn decide(&self, observer: Observer) -> Evidence {
         let placement = &self.placement();
         decide(
             Stored { mode: self.mode, hc: &self.hc, placement, default_enforcement: Enforcement::Deny },
-            witness,
+            observer,
             NOW,
         )
     }
 
     pub fn in_manager(&self, freshness: &Freshness) -> Evidence {
-        self.decide(Witness::Manager { freshness, send_down_error: None })
+        self.decide(Observer::Manager { freshness, send_down_error: None })
     }
 
     /// With the status that a manager would store.
@@ -155,7 +155,7 @@ fn a_command_needs_the_lease_and_the_stored_verdicts_to_agree_with_the_census() 
             "hcco cannot write",
         ),
     ] {
-        let outcome = outcome(&cluster.decide(Witness::Leases(coverage)));
+        let outcome = outcome(&cluster.decide(Observer::Leases(coverage)));
         assert!(outcome.contains(expected), "{case}: {outcome}");
     }
 }
@@ -236,7 +236,7 @@ proptest! {
         }
         let stale = [Staleness::NotRead, Staleness::WriteOverdue, Staleness::HccoCannotWrite];
         let stale = stale.map(|cause| cluster.in_manager(&Freshness::Stale(cause)));
-        let uncovered = [Coverage::NoManager, Coverage::Unconfirmed].map(|coverage| cluster.decide(Witness::Leases(coverage)));
+        let uncovered = [Coverage::NoManager, Coverage::Unconfirmed].map(|coverage| cluster.decide(Observer::Leases(coverage)));
         for evidence in stale.iter().chain(&uncovered) {
             prop_assert!(evidence.trusted().is_err() && claims(&cluster, evidence).is_empty());
         }
@@ -245,7 +245,7 @@ proptest! {
     #[test]
     fn a_command_comes_to_the_verdicts_that_the_manager_has_stored(cluster in any_history()) {
         let cluster = cluster.judged(&Freshness::Current);
-        let in_command = cluster.decide(Witness::Leases(Coverage::Confirmed));
+        let in_command = cluster.decide(Observer::Leases(Coverage::Confirmed));
         prop_assert_eq!(verdict::all(cluster.mode, &in_command), cluster.hc.status.conditions);
     }
 }

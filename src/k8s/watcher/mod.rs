@@ -278,6 +278,8 @@ impl OpenWatch {
     async fn next_line(&mut self, length: Duration) -> Result<Option<Bytes>, Error> {
         let overdue =
             self.opened + length + (length / 2).clamp(Duration::from_secs(1), Duration::from_secs(20));
+        // A server that shuts down ends its watches cleanly, and the next one may be another version.
+        let margin = (length / 2).min(Duration::from_secs(1));
         loop {
             if let Some(line) = self.lines.next_line()? {
                 return Ok(Some(line));
@@ -289,7 +291,7 @@ impl OpenWatch {
             }
             match timeout_at(overdue, self.body.try_next()).await.map_err(|_| Error::Timeout)?? {
                 Some(chunk) => self.lines.feed(chunk),
-                None if self.lines.is_mid_line() || self.opened.elapsed() < length / 2 => {
+                None if self.lines.is_mid_line() || self.opened.elapsed() < length - margin => {
                     return Err(Error::Transport("the server closed the watch early"));
                 }
                 None => return Ok(None),
