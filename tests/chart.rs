@@ -3,8 +3,8 @@
 use std::process::Command;
 use std::sync::Arc;
 
+use crate::harness::hypershift::Crds;
 use crate::harness::*;
-use crate::hypershift::{stock_cluster, stock_management};
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
@@ -145,7 +145,7 @@ fn install_upgrade_and_uninstall_on_an_empty_cluster() {
 #[test]
 #[ignore = "needs helm and ../shared/data"]
 fn upstream_data_hypershifts_crds_are_left_alone() {
-    let world = World::on(stock_management(), None);
+    let world = Crds::Upstream.world();
     let versions = || {
         world
             .api()
@@ -159,7 +159,7 @@ fn upstream_data_hypershifts_crds_are_left_alone() {
     let release =
         Release::install(&world, &[&format!("namespaces={{{}}}", world.namespace), "crds.render=true"]);
     let manager = release.run_pod();
-    stock_cluster(&world, "a").expect(SATISFIED, "True/NoNodes");
+    Crds::Upstream.cluster(&world, "a").expect(SATISFIED, "True/NoNodes");
     manager.stop();
     release.helm("uninstall", &[]);
     assert_eq!(versions(), before);

@@ -1,7 +1,7 @@
 //! A healthy life cycle causes no Warning, and no verdict that sends someone looking for a fault.
 
+use crate::harness::hypershift::Crds;
 use crate::harness::*;
-use crate::hypershift::{stock_cluster, stock_management};
 
 /// The cluster's Events as `Type/Reason`, once the last of them has the reason `last`.
 #[track_caller]
@@ -116,11 +116,10 @@ fn secrets_are_never_listed_so_their_number_does_not_matter() {
 }
 
 #[test]
-#[ignore = "needs ../shared/data"]
-fn upstream_data_a_new_hypershift_cluster_waits_quietly_for_its_secret() {
-    let world = World::on(stock_management(), None);
+fn a_new_hypershift_cluster_waits_quietly_for_its_secret() {
+    let world = Crds::Small.world();
     world.nodes(&[("node", "v1.33.0")]);
-    let cluster = stock_cluster(&world, "a");
+    let cluster = Crds::Small.cluster(&world, "a");
     let path = format!("/api/v1/namespaces/{}/secrets/admin-kubeconfig", cluster.control_plane_namespace());
     let mut secret = world.api().get(&path).unwrap();
     world.api().delete(&path).unwrap();
@@ -136,10 +135,9 @@ fn upstream_data_a_new_hypershift_cluster_waits_quietly_for_its_secret() {
 }
 
 #[test]
-#[ignore = "needs ../shared/data"]
-fn upstream_data_a_pause_on_the_control_plane_alone_names_the_control_plane() {
-    let world = World::on(stock_management(), None);
-    let cluster = stock_cluster(&world, "a");
+fn a_pause_on_the_control_plane_alone_names_the_control_plane() {
+    let world = Crds::Small.world();
+    let cluster = Crds::Small.cluster(&world, "a");
     world.api().patch(&cluster.control_plane_path(), &json!({"spec": {"pausedUntil": "true"}})).unwrap();
     let _manager = world.manager(&[]);
     let place = format!("from the HostedControlPlane {}/a", cluster.control_plane_namespace());
@@ -147,11 +145,10 @@ fn upstream_data_a_pause_on_the_control_plane_alone_names_the_control_plane() {
 }
 
 #[test]
-#[ignore = "needs ../shared/data"]
-fn upstream_data_counts_and_names_do_not_wake_hypershifts_operators() {
-    let world = World::on(stock_management(), None);
+fn counts_and_names_do_not_wake_hypershifts_operators() {
+    let world = Crds::Small.world();
     world.nodes(&[("node", "v1.33.0")]);
-    let cluster = stock_cluster(&world, "a");
+    let cluster = Crds::Small.cluster(&world, "a");
     let _manager = world.manager(&[]);
     cluster.expect(ENFORCED, "True/AsExpected");
     let census = || text(&cluster.control_plane()["metadata"]["annotations"]["plimsoll.dev/kubelet-census"]);

@@ -1,45 +1,19 @@
-//! Beside a stock HyperShift: its real CRDs, and a writer that behaves as its operator does.
+//! Beside a stock HyperShift: with a writer that behaves as its operator does.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
 
 use plimsoll_testbed::{ApiServer, ServerOptions};
 
+use crate::harness::hypershift::{Crds, on_both_crds, stock};
 use crate::harness::proxy::Proxy;
 use crate::harness::*;
 
-pub fn stock(file: &str) -> Value {
-    objects::from_yaml(&read(shared_data("hypershift").join(file))).unwrap().remove(0)
-}
-
-pub fn stock_management() -> Arc<ApiServer> {
-    static SERVER: LazyLock<Arc<ApiServer>> = LazyLock::new(|| {
-        let server = new_server();
-        for file in ["hostedclusters.crd.yaml", "hostedcontrolplanes.crd.yaml"] {
-            server.api().apply(&stock(file)).unwrap();
-        }
-        Arc::new(server)
-    });
-    SERVER.clone()
-}
-
-/// Both objects as the operator would leave them, with the guest's kubeconfig where the status says.
-pub fn stock_cluster(world: &World, name: &str) -> Cluster {
-    let cluster = world.handle(name);
-    let namespace = cluster.control_plane_namespace();
-    let (mut hc, mut hcp) = (stock("hostedcluster.yaml"), stock("hostedcontrolplane.yaml"));
-    hc["metadata"] = json!({"namespace": world.namespace, "name": name, "annotations": {"plimsoll.dev/minimum-kubelet-version": "1.32"}});
-    let link = json!({"hypershift.openshift.io/cluster": format!("{}/{name}", world.namespace)});
-    hcp["metadata"] = json!({"namespace": namespace, "name": name, "annotations": link});
-    let secret =
-        objects::secret(&namespace, "admin-kubeconfig", "kubeconfig", &world.guest_kubeconfig().to_string());
-    for object in [objects::namespace(&namespace), secret, hc, hcp] {
-        world.api().create(&object).unwrap();
-    }
-    let status = json!({"status": {"kubeConfig": {"name": "admin-kubeconfig", "key": "kubeconfig"}}});
-    world.api().patch(&format!("{}/status", cluster.control_plane_path()), &status).unwrap();
-    cluster
-}
+on_both_crds!(
+    both_sides_settle,
+    the_service_network_kubeconfig_is_preferred_and_its_host_rewritten,
+    only_the_linked_control_plane_is_used_and_none_is_brought_back,
+);
 
 fn oldest(cluster: &Cluster) -> Value {
     cluster.get()["metadata"]["annotations"]["plimsoll.dev/oldest-kubelet-version"].clone()
@@ -64,12 +38,10 @@ fn operate(world: &World, cluster: &Cluster, message: &str) {
     }
 }
 
-#[test]
-#[ignore = "needs ../shared/data"]
-fn upstream_data_both_sides_settle() {
-    let world = World::on(stock_management(), None);
+fn both_sides_settle(crds: Crds) {
+    let world = crds.world();
     world.nodes(&[("node", "v1.30.4")]);
-    let cluster = stock_cluster(&world, "a");
+    let cluster = crds.cluster(&world, "a");
     let generations =
         || [cluster.get(), cluster.control_plane()].map(|object| object["metadata"]["generation"].clone());
     let before = generations();
@@ -108,11 +80,9 @@ fn upstream_data_both_sides_settle() {
     becomes(|| cluster.control_plane()["metadata"]["annotations"].as_object().unwrap().len(), 1);
 }
 
-#[test]
-#[ignore = "needs ../shared/data"]
-fn upstream_data_the_service_network_kubeconfig_is_preferred_and_its_host_rewritten() {
-    let world = World::on(stock_management(), None);
-    let cluster = stock_cluster(&world, "a");
+fn the_service_network_kubeconfig_is_preferred_and_its_host_rewritten(crds: Crds) {
+    let world = crds.world();
+    let cluster = crds.cluster(&world, "a");
     let host = format!("kube-apiserver.{}.svc", cluster.control_plane_namespace());
     let internal =
         ApiServer::start(etcd(), &host, &ServerOptions { names: vec![host.clone()], ..Default::default() })
@@ -139,11 +109,9 @@ fn upstream_data_the_service_network_kubeconfig_is_preferred_and_its_host_rewrit
     cluster.expect_saying(SATISFIED, "False/KubeletTooOld", "internal");
 }
 
-#[test]
-#[ignore = "needs ../shared/data"]
-fn upstream_data_only_the_linked_control_plane_is_used_and_none_is_brought_back() {
-    let world = World::on(stock_management(), None);
-    let cluster = stock_cluster(&world, "a");
+fn only_the_linked_control_plane_is_used_and_none_is_brought_back(crds: Crds) {
+    let world = crds.world();
+    let cluster = crds.cluster(&world, "a");
     let link = |target: &str| {
         let patch = json!({"metadata": {"annotations": {"hypershift.openshift.io/cluster": target}}});
         world.api().patch(&cluster.control_plane_path(), &patch).unwrap()

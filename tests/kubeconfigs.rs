@@ -29,7 +29,11 @@ fn each_bad_secret_is_named_and_heals_without_a_restart() {
     cluster.expect_saying(SATISFIED, "Unknown/InvalidKubeconfig", "it uses exec");
     assert!(!marker.exists());
     with_user(json!({"client-certificate-data": "aHVudGVyMg==", "client-key-data": "aHVudGVyMg=="}));
-    cluster.expect_saying(SATISFIED, "Unknown/InvalidKubeconfig", "client certificate or key is unusable");
+    cluster.expect_saying(
+        SATISFIED,
+        "Unknown/InvalidKubeconfig",
+        "client certificate is not a certificate in PEM",
+    );
     with_user(json!({"token": "hunter2"}));
     cluster.expect_saying(SATISFIED, "Unknown/GuestUnreachable", "401 Unauthorized");
 

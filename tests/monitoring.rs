@@ -5,8 +5,8 @@ use std::process::Command;
 use plimsoll_testbed::{Api, Process, free_port};
 
 use crate::chart::Release;
+use crate::harness::hypershift::Crds;
 use crate::harness::*;
-use crate::hypershift::{stock_cluster, stock_management};
 
 fn rules() -> Value {
     objects::from_yaml(&read(repository("deploy/chart/files/alerts.yaml"))).unwrap().remove(0)
@@ -93,6 +93,6 @@ fn standalone() {
 #[test]
 #[ignore = "needs helm, Prometheus and ../shared/data"]
 fn upstream_data_beside_hypershift() {
-    let world = World::on(stock_management(), None);
-    from_install_to_a_firing_alert(&world, || stock_cluster(&world, "a"));
+    let world = Crds::Upstream.world();
+    from_install_to_a_firing_alert(&world, || Crds::Upstream.cluster(&world, "a"));
 }

@@ -3,8 +3,8 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
+use crate::harness::hypershift::{Crds, on_both_crds};
 use crate::harness::*;
-use crate::hypershift::{stock_cluster, stock_management};
 
 fn pooled_world(world: World) -> World {
     for (name, version, label, pool) in [
@@ -69,11 +69,11 @@ fn in_standalone_mode() {
     every_command_answers(&world, &world.cluster("a", Some("1.32")));
 }
 
-#[test]
-#[ignore = "needs ../shared/data"]
-fn upstream_data_beside_hypershift() {
-    let world = pooled_world(World::on(stock_management(), None));
-    every_command_answers(&world, &stock_cluster(&world, "a"));
+on_both_crds!(beside_hypershift);
+
+fn beside_hypershift(crds: Crds) {
+    let world = pooled_world(crds.world());
+    every_command_answers(&world, &crds.cluster(&world, "a"));
 }
 
 #[test]

@@ -112,7 +112,7 @@ pub fn is_taken(node: &Value) -> bool {
 }
 
 fn ten_nodes_roll_forward_through_every_kill(crds: &[&str]) {
-    let bed = FeatureBed::new("OSRollout", crds);
+    let bed = FeatureBed::new("OSRollout", crds).with_controller_manager();
     let mut manager = bed.start(&[]);
     // The first call of each verb kills the agent that made it.
     let killer = r#"[ -e "$0.$1" ] || { touch "$0.$1"; kill -9 $PPID; exit; }"#;
@@ -203,12 +203,13 @@ fn ten_nodes_roll_forward_through_every_kill(crds: &[&str]) {
 }
 
 #[test]
+#[ignore = "needs kube-controller-manager"]
 fn ten_nodes_on_our_crds() {
     ten_nodes_roll_forward_through_every_kill(&[]);
 }
 
 #[test]
-#[ignore = "needs ../shared/data"]
+#[ignore = "needs kube-controller-manager and ../shared/data"]
 fn upstream_data_ten_nodes_on_kubeos_crds() {
     ten_nodes_roll_forward_through_every_kill(&UPSTREAM_CRDS);
 }
@@ -235,8 +236,9 @@ fn a_label_on_an_idle_instance_calls_nothing_and_is_reassigned() {
 }
 
 #[test]
+#[ignore = "needs kube-controller-manager"]
 fn a_failed_node_halts_the_rollout_until_it_is_cleared_or_deleted() {
-    let bed = FeatureBed::new("OSRollout", &[]);
+    let bed = FeatureBed::new("OSRollout", &[]).with_controller_manager();
     let _manager = bed.start(&[]);
     let [blocked, next] = ["blocked", "next"].map(|name| Host::new(&bed, name, ""));
     add_pod(&bed, "blocked", "app", Some("ReplicaSet"));
@@ -359,8 +361,9 @@ fn a_restarted_agent_neither_reboots_twice_nor_lets_go_of_a_node_that_is_going_d
 }
 
 #[test]
+#[ignore = "needs kube-controller-manager"]
 fn a_drain_chases_neither_module_workers_nor_pods_that_ignore_cordons() {
-    let bed = FeatureBed::new("OSRollout", &[]);
+    let bed = FeatureBed::new("OSRollout", &[]).with_controller_manager();
     let (_manager, host) = (bed.start(&[]), Host::new(&bed, "n", ""));
     add_pod(&bed, "n", "worker", Some("NodeModulesConfig"));
     add_pod(&bed, "n", "app", Some("ReplicaSet"));
@@ -377,8 +380,9 @@ fn a_drain_chases_neither_module_workers_nor_pods_that_ignore_cordons() {
 }
 
 #[test]
+#[ignore = "needs kube-controller-manager"]
 fn deleting_the_os_releases_its_nodes_and_lifts_only_our_cordon() {
-    let bed = FeatureBed::new("OSRollout", &[]);
+    let bed = FeatureBed::new("OSRollout", &[]).with_controller_manager();
     let _manager = bed.start(&[]);
     let hosts = ["ours", "theirs"].map(|name| Host::new(&bed, name, ""));
     hosts.iter().for_each(|host| add_pod(&bed, &host.name, &host.name, Some("ReplicaSet")));

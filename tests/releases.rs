@@ -1,8 +1,8 @@
 //! Release payloads, from a real registry into a real guest.
 
+use crate::harness::hypershift::Crds;
 use crate::harness::registry::{LOGIN, Registry};
 use crate::harness::*;
-use crate::hypershift::stock_management;
 
 const ACCEPTED: &str = "ClusterVersionReleaseAccepted";
 const PROGRESSING: &str = "ClusterVersionProgressing";
@@ -336,9 +336,8 @@ fn upstream_data_the_real_payload_installs_and_rests() {
 }
 
 #[test]
-#[ignore = "needs ../shared/data"]
-fn upstream_data_the_gate_is_refused_beside_hypershift() {
-    let world = World::on(stock_management(), None);
+fn the_gate_is_refused_beside_hypershift() {
+    let world = Crds::Small.world();
     let refused = run(world
         .manager_command()
         .args(["--feature-gates=ReleasePayload=true", "--metrics-bind-address=0"]));

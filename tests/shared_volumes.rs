@@ -40,7 +40,7 @@ fn bound(bed: &FeatureBed, namespace: &str, name: &str) -> Value {
 }
 
 fn volumes_bind_heal_and_stay_apart(crds: &[&str]) {
-    let bed = FeatureBed::new("SharedVolumes", crds);
+    let bed = FeatureBed::new("SharedVolumes", crds).with_controller_manager();
     let manager = bed.start(&[]);
     let [first, second] = [("a-b", "c", "fsap-11111111"), ("a", "b-c", "fsap-22222222")].map(
         |(namespace, name, access_point)| {
@@ -85,19 +85,21 @@ fn volumes_bind_heal_and_stay_apart(crds: &[&str]) {
 }
 
 #[test]
+#[ignore = "needs kube-controller-manager"]
 fn on_our_crd() {
     volumes_bind_heal_and_stay_apart(&[]);
 }
 
 #[test]
-#[ignore = "needs ../shared/data"]
+#[ignore = "needs kube-controller-manager and ../shared/data"]
 fn upstream_data_on_the_efs_operators_crd() {
     volumes_bind_heal_and_stay_apart(&UPSTREAM_CRD);
 }
 
 #[test]
+#[ignore = "needs kube-controller-manager"]
 fn an_old_volume_sees_no_write_and_what_is_not_ours_stays() {
-    let bed = FeatureBed::new("SharedVolumes", &[]);
+    let bed = FeatureBed::new("SharedVolumes", &[]).with_controller_manager();
     bed.create(&json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSIDriver", "metadata": {"name": "efs.csi.aws.com"}, "spec": {}}));
     let label = |suffix| format!("openshift.io/aws-efs-operator-{suffix}");
     let labels = json!({label("owned"): "true", label("shared-volume-owner-namespace"): "default", label("shared-volume-owner-name"): "old"});
@@ -152,9 +154,9 @@ fn an_old_volume_sees_no_write_and_what_is_not_ours_stays() {
 }
 
 #[test]
-#[ignore = "needs ../shared/data"]
+#[ignore = "needs kube-controller-manager and ../shared/data"]
 fn upstream_data_what_the_operators_crd_lets_through_is_refused_by_the_controller() {
-    let bed = FeatureBed::new("SharedVolumes", &UPSTREAM_CRD);
+    let bed = FeatureBed::new("SharedVolumes", &UPSTREAM_CRD).with_controller_manager();
     bed.in_guest()
         .apply(&{
             let mut definition = open_definition("security.openshift.io", "SecurityContextConstraint");

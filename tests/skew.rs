@@ -3,9 +3,9 @@
 use plimsoll_testbed::{ApiServer, ServerOptions};
 
 use crate::chart::Release;
+use crate::harness::hypershift::Crds;
 use crate::harness::proxy::Proxy;
 use crate::harness::*;
-use crate::hypershift::{stock_cluster, stock_management};
 
 const SKEW: &str = "KubeletVersionSkewSupported";
 const UPGRADE: &str = "KubeletsAllowUpgrade";
@@ -109,8 +109,8 @@ fn the_charts_policy_warns_in_standalone_mode() {
 #[test]
 #[ignore = "needs helm and ../shared/data"]
 fn upstream_data_the_charts_policy_warns_beside_hypershift() {
-    let world = World::on(stock_management(), None);
+    let world = Crds::Upstream.world();
     let floor =
         |floor: &str| json!({"metadata": {"annotations": {"plimsoll.dev/minimum-kubelet-version": floor}}});
-    warns_of_risky_changes(&world, || stock_cluster(&world, "a"), floor);
+    warns_of_risky_changes(&world, || Crds::Upstream.cluster(&world, "a"), floor);
 }

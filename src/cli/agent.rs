@@ -59,7 +59,7 @@ pub async fn run_agent(args: AgentArgs) -> Result<()> {
         std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned();
     let agent = Agent {
         boot_id,
-        client: args.connection.connect().await?.client,
+        client: args.connection.connect()?.client,
         node,
         host,
         drain_timeout,

@@ -9,10 +9,11 @@ use plimsoll_api::census::KubeletCensus;
 use plimsoll_api::conditions::{Condition, ConditionStatus};
 use serde::Serialize;
 
-use super::fleet::{Cluster, Reader, ScopeArgs, SelectionArgs};
+use super::first_contact::flag;
+use super::fleet::{Cluster, ClusterName, Reader, ScopeArgs, SelectionArgs};
 use super::node_list::SourceArgs;
 use super::output::{self, FormatArgs};
-use super::{daemon, unanswered};
+use super::unanswered;
 use crate::kubelet::{Minor, Rule, SkewPolicy, floor};
 use crate::message::{Verdict, count};
 
@@ -29,6 +30,12 @@ pub struct TargetArgs {
 }
 
 impl TargetArgs {
+    /// `subcommand` with these flags, as they could be typed again.
+    pub fn command(&self, subcommand: &str) -> Vec<String> {
+        let floor = flag("--minimum-kubelet-version", self.minimum_kubelet_version);
+        [vec![subcommand.into()], floor, flag("--control-plane-version", self.control_plane_version)].concat()
+    }
+
     pub fn rules(&self, policy: SkewPolicy) -> Vec<(&'static str, Rule)> {
         let minimum = self.minimum_kubelet_version.map(|floor| ("minimum", Rule::Minimum(floor)));
         let control_plane = self
@@ -46,8 +53,8 @@ impl TargetArgs {
                         kubectl get nodes | plimsoll check --nodes - --minimum-kubelet-version 1.32")]
 pub struct Args {
     /// The HostedCluster [default: all in the namespace]
-    #[arg(value_parser = daemon::object_name)]
-    name: Option<String>,
+    #[arg(value_name = "[NAMESPACE/]NAME")]
+    name: Option<ClusterName>,
     #[command(flatten)]
     target: TargetArgs,
     /// Show progress until it is safe
@@ -87,6 +94,9 @@ struct Outcome {
 #[derive(Serialize)]
 struct ClusterOutcome {
     cluster: String,
+    /// Of the guest's kubeconfig.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    context: Option<String>,
     verdict: Safety,
     /// Counted or not.
     nodes: Option<u32>,
@@ -112,7 +122,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
                 args.source.exclude_nodes.is_none(),
                 "--exclude-nodes needs --nodes or --guest-kubeconfig: a HostedCluster has its own annotation"
             );
-            Some(args.scope.reader(args.name.as_deref(), &args.selection).await?)
+            Some(args.scope.reader(args.name.as_ref(), &args.selection)?)
         }
     };
     let started = Instant::now();
@@ -139,14 +149,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 impl Args {
     async fn ask(&self, reader: Option<&Reader>) -> Result<Outcome> {
+        let command = self.target.command("check");
         let Some(reader) = reader else {
-            let node_list = self.source.read(None, &self.scope).await?;
-            return Ok(Outcome::of(
-                vec![self.judge(node_list.source.clone(), Ok(&node_list.census()), node_list.policy)],
-                Some(node_list.provenance()),
-            ));
+            let node_list = self.source.read(None, &self.scope, &command).await?;
+            let cluster = self.judge(node_list.source.clone(), Ok(&node_list.census()), node_list.policy);
+            let cluster = ClusterOutcome { context: node_list.context.clone(), ..cluster };
+            return Ok(Outcome::of(vec![cluster], Some(node_list.provenance())));
         };
-        let mut clusters = reader.read().await?;
+        let mut clusters = reader.read().await.map_err(|error| self.source.advise(error, &command))?;
         let found = clusters.len();
         // Nobody upgrades a cluster that is being deleted, so it counts only if it is asked for by name.
         clusters.retain(|cluster| self.name.is_some() || !cluster.is_being_deleted);
@@ -186,6 +196,7 @@ impl Args {
         let excluded = census.map(|census| census.excluded);
         ClusterOutcome {
             cluster,
+            context: None,
             verdict: verdicts.max().unwrap_or(Safety::Unknown),
             nodes,
             excluded,

@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
-use crate::k8s::{Client, Peer};
+use super::first_contact::Origin;
+use crate::k8s::kubeconfig::Kubeconfig;
+use crate::k8s::{Client, Peer, Proxies};
 
 const DEADLINE: Duration = Duration::from_secs(15);
+const UNUSABLE: &str = "the kubeconfig is unusable";
 
 #[derive(clap::Args)]
 pub struct ConnectionArgs {
@@ -20,44 +22,71 @@ pub struct ConnectionArgs {
     pub context: Option<String>,
 }
 
+#[derive(clap::Args)]
+pub struct GuestProxyArgs {
+    /// Follow HTTPS_PROXY and NO_PROXY for guests whose kubeconfig is in a Secret
+    #[arg(long)]
+    guest_proxy_from_environment: bool,
+}
+
 pub struct Connection {
     pub client: Client,
     /// The context's namespace, or the pod's.
     pub namespace: String,
+    /// `None` in a pod.
+    pub context: Option<String>,
+    pub origin: Origin,
 }
 
 impl ConnectionArgs {
-    pub async fn connect(&self) -> anyhow::Result<Connection> {
-        connect_as(Peer::Management, self.kubeconfig.as_deref(), self.context.clone()).await
+    pub fn connect(&self) -> anyhow::Result<Connection> {
+        connect_as(Peer::Management, self.kubeconfig.as_deref(), self.context.as_deref())
     }
 }
 
-pub async fn connect_as(
-    peer: Peer,
-    path: Option<&Path>,
-    context: Option<String>,
-) -> anyhow::Result<Connection> {
-    let is_implicit = path.is_none() && context.is_none() && std::env::var_os("KUBECONFIG").is_none();
-    let config = match path.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
-        Ok(file) => {
-            let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-            kube::Config::from_custom_kubeconfig(file, &options).await.map_err(explain)?
-        }
-        Err(KubeconfigError::FindPath | KubeconfigError::ReadConfig(..)) if is_implicit => {
-            kube::Config::incluster().map_err(|_| {
-                anyhow!("there is no kubeconfig, and this is no pod: name one with --kubeconfig")
-            })?
-        }
-        Err(error) => return Err(explain(error)),
-    };
-    let client = Client::new(&config, peer, DEADLINE).context("the kubeconfig is unusable")?;
-    Ok(Connection { client, namespace: config.default_namespace })
+impl GuestProxyArgs {
+    pub fn proxies(&self) -> Proxies {
+        if self.guest_proxy_from_environment { proxies() } else { Proxies::default() }
+    }
 }
 
-/// The parser's own message quotes the file, keys and all.
-fn explain(error: KubeconfigError) -> anyhow::Error {
-    match error {
-        KubeconfigError::Parse(_) => anyhow!("the kubeconfig is not valid YAML of that kind"),
-        error => anyhow!("the kubeconfig is unusable: {error}"),
+pub fn proxies() -> Proxies {
+    Proxies::from_variables(|name| std::env::var(name).ok())
+}
+
+pub fn connect_as(peer: Peer, path: Option<&Path>, context: Option<&str>) -> anyhow::Result<Connection> {
+    let context = context.filter(|name| !name.is_empty());
+    let paths = match path {
+        Some(path) => vec![path.to_owned()],
+        None => default_paths().into_iter().filter(|path| path.exists()).collect(),
+    };
+    let kubeconfig = Kubeconfig::read(&paths).context(UNUSABLE)?;
+    if path.is_none() && context.is_none() && kubeconfig.is_empty() {
+        return connect_in_pod(peer);
+    }
+    let selection = kubeconfig.select(context).context(UNUSABLE)?;
+    let origin = Origin { file: selection.file().map(Into::into), context: context.map(Into::into) };
+    let context = Some(selection.context_name.clone());
+    let mut config = selection.trusted_config().context(UNUSABLE)?;
+    proxies().apply_to(&mut config);
+    let client = Client::new(&config, peer, DEADLINE).context(UNUSABLE)?;
+    Ok(Connection { client, namespace: config.default_namespace, context, origin })
+}
+
+/// Never through a proxy: one that is set for registries cannot reach a Service's address.
+fn connect_in_pod(peer: Peer) -> anyhow::Result<Connection> {
+    let config = kube::Config::incluster().map_err(|_| {
+        let tried =
+            Vec::from_iter(default_paths().iter().map(|path| path.display().to_string())).join(" or ");
+        anyhow!("there is no kubeconfig in {tried}, and this is no pod: name one with --kubeconfig")
+    })?;
+    let client = Client::new(&config, peer, DEADLINE).context("the pod's service account is unusable")?;
+    Ok(Connection { client, namespace: config.default_namespace, context: None, origin: Origin::default() })
+}
+
+fn default_paths() -> Vec<PathBuf> {
+    match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+        Some(list) => std::env::split_paths(&list).collect(),
+        None => Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config"))),
     }
 }

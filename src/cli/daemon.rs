@@ -68,7 +68,7 @@ impl ControllerArgs {
     /// Starts the logs and endpoints. Also returns the process's own namespace.
     pub async fn start(&self, stop: watch::Receiver<bool>) -> anyhow::Result<(Common, String)> {
         let gates = self.gates.resolve()?;
-        let connection = self.connection.connect().await?;
+        let connection = self.connection.connect()?;
         self.logs.init();
         telemetry::process::announce(&gates);
         raise_descriptor_limit();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use chrono::Utc;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
@@ -12,13 +12,14 @@ use plimsoll_api::{HostedCluster, HostedControlPlane};
 
 use super::connection::{Connection, ConnectionArgs};
 use super::daemon;
+use super::first_contact::{NoHostedClusterApi, Origin};
 use crate::hostedcluster::Evidence;
 use crate::hostedcluster::placement::{self, ControlPlane, Placement};
 use crate::hostedcluster::trust::{self, Observer, Stored};
 use crate::k8s::decode::Objects;
 use crate::k8s::{Client, Error, Key, Observed, Watcher, path};
 use crate::mode::{Mode, control_plane_of};
-use crate::settings::Enforcement;
+use crate::settings::{Enforcement, Notice};
 use crate::shard::lease::{self, Coverage, LiveShards};
 
 #[derive(clap::Args)]
@@ -43,6 +44,26 @@ pub struct SelectionArgs {
     pub selector: Option<String>,
 }
 
+/// `NAME`, or `NAMESPACE/NAME` as the commands print it.
+#[derive(Clone)]
+pub struct ClusterName {
+    namespace: Option<String>,
+    name: String,
+}
+
+impl std::str::FromStr for ClusterName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (namespace, name) =
+            text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
+        Ok(Self {
+            namespace: namespace.map(daemon::namespace).transpose()?,
+            name: daemon::object_name(name)?,
+        })
+    }
+}
+
 pub struct Cluster {
     pub key: Key,
     pub mode: Mode,
@@ -52,6 +73,7 @@ pub struct Cluster {
     /// No live manager confirms it, so nothing stored can be believed.
     pub is_stale: bool,
     pub is_being_deleted: bool,
+    pub notices: Vec<Notice>,
 }
 
 pub struct Reader {
@@ -61,24 +83,30 @@ pub struct Reader {
     path: String,
     leases_path: String,
     name: Option<String>,
+    origin: Origin,
 }
 
 impl ScopeArgs {
-    pub async fn reader(&self, name: Option<&str>, selection: &SelectionArgs) -> Result<Reader> {
-        let Connection { client, namespace } = self.connection.connect().await?;
+    pub fn reader(&self, name: Option<&ClusterName>, selection: &SelectionArgs) -> Result<Reader> {
+        let in_name = name.and_then(|name| name.namespace.as_ref());
+        if let (Some(in_name), Some(in_flag)) = (in_name, &self.namespace) {
+            ensure!(in_name == in_flag, "the name is in namespace {in_name}, and -n gives {in_flag}");
+        }
+        let Connection { client, namespace, origin, .. } = self.connection.connect()?;
         let namespace = if selection.all_namespaces {
             String::new()
         } else {
-            self.namespace.clone().unwrap_or(namespace)
+            in_name.or(self.namespace.as_ref()).cloned().unwrap_or(namespace)
         };
+        let name = name.map(|name| name.name.clone());
         let all = path::collection::<HostedCluster>(&namespace);
-        let path = match (name, &selection.selector) {
+        let path = match (&name, &selection.selector) {
             (Some(name), _) => path::named(&all, name),
             (None, Some(selector)) => path::with(&all, "labelSelector", selector),
             (None, None) => all,
         };
         let leases_path = lease::managers_path(self.lease_namespace.as_deref().unwrap_or_default());
-        Ok(Reader { client, namespace, path, leases_path, name: name.map(Into::into) })
+        Ok(Reader { client, namespace, path, leases_path, name, origin })
     }
 }
 
@@ -102,7 +130,12 @@ impl Reader {
     async fn read_with(&self, coverage: impl Fn(&Key) -> Coverage) -> Result<Vec<Cluster>> {
         let clusters =
             Watcher::list_once(&self.client, self.path.clone(), Objects::<HostedCluster>::default()).await;
-        let clusters = clusters.context("cannot list HostedClusters")?;
+        let clusters = match clusters {
+            Err(error) if error.is_not_found() => {
+                return Err(NoHostedClusterApi::new(self.origin.clone()).into());
+            }
+            clusters => clusters.context("cannot list HostedClusters")?,
+        };
         if let (Some(name), []) = (&self.name, &clusters[..]) {
             bail!("there is no HostedCluster {}/{name}", self.namespace);
         }
@@ -159,5 +192,6 @@ fn judge(hc: &Observed<HostedCluster>, neighbours: &[ControlPlane], coverage: Co
         evidence,
         is_stale: coverage != Coverage::Confirmed,
         is_being_deleted: hc.metadata.deletion_timestamp.is_some(),
+        notices: mode.notices(hc),
     }
 }

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::connection;
 use super::daemon::{self, ControllerArgs};
+use crate::guest::Source;
 use crate::k8s::Key;
 use crate::manager;
 
@@ -32,7 +34,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         manager::run_guest(
             &common,
             Key::new(args.namespace, args.hosted_control_plane),
-            args.target_kubeconfig,
+            Source::File { path: args.target_kubeconfig, proxies: connection::proxies() },
         )
         .await
     })

@@ -1,5 +1,6 @@
 //! `plimsoll manager`.
 
+use super::connection::GuestProxyArgs;
 use super::daemon::{self, ControllerArgs};
 use crate::guest::kubeconfig::Allowances;
 use crate::manager::{self, FleetOptions};
@@ -25,6 +26,8 @@ pub struct Args {
     #[command(flatten)]
     allow: Allowances,
     #[command(flatten)]
+    guest_proxy: GuestProxyArgs,
+    #[command(flatten)]
     controller: ControllerArgs,
 }
 
@@ -38,6 +41,7 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
             namespaces: args.namespaces,
             external_hcco: args.external_hcco,
             allow: args.allow,
+            guest_proxies: args.guest_proxy.proxies(),
             panic_on_annotation: args.panic_on_annotation,
         };
         manager::run_fleet(&common, options).await

@@ -7,9 +7,11 @@ mod crds;
 mod daemon;
 #[cfg(feature = "demo")]
 mod demo;
+mod first_contact;
 mod fleet;
 mod gates;
 mod hcco;
+mod listed_node;
 mod manager;
 mod node_file;
 mod node_list;
@@ -18,6 +20,7 @@ mod output;
 mod payload;
 mod plan;
 mod status;
+
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -72,6 +75,7 @@ pub fn main() -> ExitCode {
 /// Whether the fault is a server's, and not the user's. A 400 is a selector that the user mistyped.
 fn unanswered(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(crate::guest::Unusable::Unread(..)))
+        || error.is::<first_contact::NoHostedClusterApi>()
         || error
             .downcast_ref::<crate::k8s::Error>()
             .is_some_and(|error| error.code() != Some(http::StatusCode::BAD_REQUEST))

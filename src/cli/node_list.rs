@@ -6,29 +6,22 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use plimsoll_api::Version;
 use plimsoll_api::census::KubeletCensus;
-use serde::Serialize;
 
-use super::fleet::{Cluster, ScopeArgs, SelectionArgs};
+use super::connection::GuestProxyArgs;
+use super::first_contact::{self, NoHostedClusterApi};
+use super::fleet::{Cluster, ClusterName, ScopeArgs, SelectionArgs};
+use super::listed_node::ListedNode;
 use super::{connection, node_file, output};
 use crate::guest::kubeconfig::Allowances;
-use crate::guest::{self, Credentials, ServerVersion, SlimNode, Source};
-use crate::k8s::{Client, Error, Peer, Selector};
+use crate::guest::{self, Credentials, ServerVersion, Source};
+use crate::k8s::{Client, Error, Peer, Proxies, Selector};
 use crate::kubelet::census::set_min_compatibility;
 use crate::kubelet::{Bucket, Minor, NodeCounts, SkewPolicy};
 use crate::message::count;
 
 const GUEST_DEADLINE: Duration = Duration::from_secs(10);
-
-/// The labels that name a node's pool: HyperShift, Karpenter, EKS, eksctl, GKE and AKS.
-const POOL_LABELS: [&str; 7] = [
-    "hypershift.openshift.io/nodePool",
-    "karpenter.sh/nodepool",
-    "eks.amazonaws.com/nodegroup",
-    "alpha.eksctl.io/nodegroup-name",
-    "cloud.google.com/gke-nodepool",
-    "kubernetes.azure.com/agentpool",
-    "agentpool",
-];
+/// A usage error must not wait long for a server.
+const USAGE_HINT_DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
@@ -44,17 +37,20 @@ pub struct SourceArgs {
     /// With --nodes or --guest-kubeconfig: a label selector for nodes that do not count
     #[arg(long, value_name = "SELECTOR", conflicts_with = "name")]
     pub exclude_nodes: Option<String>,
+    #[command(flatten)]
+    proxy: GuestProxyArgs,
 }
 
 pub struct NodeList {
     /// For the reader: where the nodes came from.
     pub source: String,
-    pub nodes: Vec<SlimNode>,
+    /// With --guest-kubeconfig: the context that was read.
+    pub context: Option<String>,
+    pub nodes: Vec<ListedNode>,
     /// `None` for a file.
     api_server: Option<Result<ServerVersion, Error>>,
     pub floor: Option<Version>,
     pub policy: SkewPolicy,
-    exclude: Option<Selector>,
 }
 
 impl SourceArgs {
@@ -62,64 +58,82 @@ impl SourceArgs {
         self.nodes.is_some() || self.guest_kubeconfig.is_some()
     }
 
-    pub async fn read(&self, name: Option<&str>, scope: &ScopeArgs) -> Result<NodeList> {
+    /// `command` is the subcommand with its own flags, for an error that suggests another way.
+    pub async fn read(
+        &self,
+        name: Option<&ClusterName>,
+        scope: &ScopeArgs,
+        command: &[String],
+    ) -> Result<NodeList> {
         let exclude = Selector::parse(self.exclude_nodes.as_deref().unwrap_or_default())
             .map_err(|error| anyhow!("--exclude-nodes: {error}"))?;
         let mut node_list = match (&self.nodes, &self.guest_kubeconfig, name) {
-            (Some(file), ..) => from_file(file, exclude)?,
+            (Some(file), ..) => from_file(file, exclude.as_ref())?,
             (_, Some(kubeconfig), _) => {
-                let client =
-                    connection::connect_as(Peer::Guest, Some(kubeconfig), scope.connection.context.clone())
-                        .await?
-                        .client;
-                NodeList { exclude, ..from_guest(&client, kubeconfig.display().to_string()).await? }
+                from_kubeconfig(kubeconfig, scope.connection.context.as_deref(), exclude.as_ref()).await?
             }
             (.., Some(name)) => {
-                let reader = scope.reader(Some(name), &SelectionArgs::default()).await?;
-                through_cluster(
-                    &reader.client,
-                    reader.read_settings().await?.first().context("the HostedCluster is gone")?,
-                )
-                .await?
+                let reader = scope.reader(Some(name), &SelectionArgs::default())?;
+                let clusters = reader.read_settings().await.map_err(|error| self.advise(error, command))?;
+                let cluster = clusters.first().context("the HostedCluster is gone")?;
+                through_cluster(&reader.client, cluster, self.proxy.proxies()).await?
             }
-            _ => bail!("name a HostedCluster, or give --nodes or --guest-kubeconfig"),
+            _ => return Err(self.no_source(scope, command).await),
         };
         node_list.policy = self.skew_policy.unwrap_or(node_list.policy).for_census(&node_list.census());
         Ok(node_list)
     }
+
+    pub fn advise(&self, error: anyhow::Error, command: &[String]) -> anyhow::Error {
+        let policy = first_contact::flag("--skew-policy", self.skew_policy);
+        first_contact::advise(error, &[command, &policy].concat())
+    }
+
+    /// A usage error, whatever the cluster says.
+    async fn no_source(&self, scope: &ScopeArgs, command: &[String]) -> anyhow::Error {
+        let read = async { scope.reader(None, &SelectionArgs::default())?.read_settings().await };
+        match tokio::time::timeout(USAGE_HINT_DEADLINE, read).await {
+            Ok(Err(error)) if error.is::<NoHostedClusterApi>() => anyhow!("{}", self.advise(error, command)),
+            _ => anyhow!("name a HostedCluster, or give --nodes or --guest-kubeconfig"),
+        }
+    }
 }
 
-fn from_file(file: &Path, exclude: Option<Selector>) -> Result<NodeList> {
-    let (source, input): (_, Box<dyn std::io::Read>) = match file.to_str() {
-        Some("-") => ("standard input".into(), Box::new(std::io::stdin())),
-        _ => (
-            file.display().to_string(),
-            Box::new(std::fs::File::open(file).with_context(|| format!("cannot read {}", file.display()))?),
-        ),
+fn from_file(path: &Path, exclude: Option<&Selector>) -> Result<NodeList> {
+    let read_file = || {
+        let file = std::fs::File::open(path)?;
+        node_file::check_size(file.metadata()?.len())?;
+        node_file::read(file, exclude)
     };
-    let nodes = node_file::read(input).with_context(|| format!("cannot read nodes from {source}"))?;
+    let (source, nodes) = match path.to_str() {
+        Some("-") => ("standard input".into(), node_file::read(std::io::stdin(), exclude)),
+        _ => (path.display().to_string(), read_file()),
+    };
+    let nodes = nodes.with_context(|| format!("cannot read nodes from {source}"))?;
     // Against no labels at all, a selector such as `!real` would exclude every node.
-    if exclude.is_some()
-        && nodes
-            .iter()
-            .any(|node| node.metadata.labels.is_empty() && node.bucket(exclude.as_ref()) == Bucket::Excluded)
-        || exclude.is_some() && nodes.iter().all(|node| node.metadata.labels.is_empty())
-    {
+    let excludes_blindly = nodes.iter().any(|node| !node.has_labels && node.bucket == Bucket::Excluded);
+    if excludes_blindly || exclude.is_some() && nodes.iter().all(|node| !node.has_labels) {
         bail!(
             "--exclude-nodes needs labels, and {source} lacks them: save the nodes with -o json or --show-labels"
         );
     }
-    Ok(NodeList { source, nodes, api_server: None, floor: None, policy: SkewPolicy::default(), exclude })
+    Ok(NodeList::new(source, nodes))
 }
 
-async fn from_guest(client: &Client, source: String) -> Result<NodeList> {
+async fn from_kubeconfig(path: &Path, context: Option<&str>, exclude: Option<&Selector>) -> Result<NodeList> {
+    let connection = connection::connect_as(Peer::Guest, Some(path), context)?;
+    let node_list = from_guest(&connection.client, path.display().to_string(), exclude).await?;
+    Ok(NodeList { context: connection.context, ..node_list })
+}
+
+async fn from_guest(client: &Client, source: String, exclude: Option<&Selector>) -> Result<NodeList> {
     let nodes =
         guest::list_nodes(client).await.with_context(|| format!("cannot list the nodes of {source}"))?;
-    let api_server = Some(ServerVersion::ask(client).await);
-    Ok(NodeList { source, nodes, api_server, floor: None, policy: SkewPolicy::default(), exclude: None })
+    let nodes = nodes.into_iter().map(|node| ListedNode::new(node, exclude)).collect();
+    Ok(NodeList { api_server: Some(ServerVersion::ask(client).await), ..NodeList::new(source, nodes) })
 }
 
-async fn through_cluster(management: &Client, cluster: &Cluster) -> Result<NodeList> {
+async fn through_cluster(management: &Client, cluster: &Cluster, proxies: Proxies) -> Result<NodeList> {
     let Cluster { evidence, key, .. } = cluster;
     if let Some(cause) = &evidence.misconfigured {
         bail!("{cause}");
@@ -131,6 +145,7 @@ async fn through_cluster(management: &Client, cluster: &Cluster) -> Result<NodeL
         management: management.clone(),
         changes: Default::default(),
         allow: Allowances::default(),
+        proxies,
     };
 
     // People sit outside the management cluster, so the address that the manager prefers comes last.
@@ -143,16 +158,11 @@ async fn through_cluster(management: &Client, cluster: &Cluster) -> Result<NodeL
                     .await?;
             let client = Client::new(&config, Peer::Guest, GUEST_DEADLINE)
                 .map_err(|error| anyhow!("the guest's kubeconfig is unusable: {error}"))?;
-            from_guest(&client, key.to_string()).await
+            from_guest(&client, key.to_string(), settings.exclude.as_ref()).await
         };
         match attempt.await {
             Ok(node_list) => {
-                return Ok(NodeList {
-                    floor,
-                    policy: evidence.skew_policy(),
-                    exclude: settings.exclude,
-                    ..node_list
-                });
+                return Ok(NodeList { floor, policy: evidence.skew_policy(), ..node_list });
             }
             Err(error) => failure = error,
         }
@@ -160,31 +170,13 @@ async fn through_cluster(management: &Client, cluster: &Cluster) -> Result<NodeL
     Err(failure.context("cannot read the guest (--guest-kubeconfig reads it another way)"))
 }
 
-/// A node, as the commands print it.
-#[derive(Serialize)]
-pub struct NodeSummary<'a> {
-    pub name: &'a str,
-    pub version: &'a str,
-    pub pool: Option<&'a str>,
-}
-
-impl<'a> NodeSummary<'a> {
-    pub fn of(node: &'a SlimNode) -> Self {
-        Self {
-            name: node.name(),
-            version: &node.status.node_info.kubelet_version,
-            pool: POOL_LABELS.iter().find_map(|key| node.label(key)),
-        }
-    }
-}
-
 impl NodeList {
-    pub fn bucket(&self, node: &SlimNode) -> Bucket {
-        node.bucket(self.exclude.as_ref())
+    fn new(source: String, nodes: Vec<ListedNode>) -> Self {
+        Self { source, context: None, nodes, api_server: None, floor: None, policy: SkewPolicy::default() }
     }
 
     pub fn census(&self) -> KubeletCensus {
-        let counts: NodeCounts = self.nodes.iter().map(|node| (node.name(), self.bucket(node))).collect();
+        let counts: NodeCounts = self.nodes.iter().map(|node| (&node.name, node.bucket)).collect();
         let mut census = counts.census();
         if let Some(Ok(ServerVersion { min_compatibility: Some(version), .. })) = self.api_server {
             set_min_compatibility(&mut census, version);
@@ -194,7 +186,8 @@ impl NodeList {
 
     /// A table that was cut off between rows looks whole, so every command says this.
     pub fn provenance(&self) -> String {
-        format!("Read {} from {}.", count(self.nodes.len(), "node"), self.source)
+        let context = self.context.as_ref().map(|name| format!(", context {name}")).unwrap_or_default();
+        format!("Read {} from {}{context}.", count(self.nodes.len(), "node"), self.source)
     }
 
     /// The control plane's minor. A file does not say, but it is at least the newest kubelet's.

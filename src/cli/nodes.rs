@@ -5,15 +5,13 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use plimsoll_api::conditions::ConditionStatus;
-use plimsoll_api::kernel_modules::labels;
 use serde::Serialize;
 
 use super::check::TargetArgs;
-use super::daemon;
-use super::fleet::ScopeArgs;
-use super::node_list::{NodeList, NodeSummary, SourceArgs};
+use super::fleet::{ClusterName, ScopeArgs};
+use super::listed_node::ListedNode;
+use super::node_list::{NodeList, SourceArgs};
 use super::output::{self, Cell, FormatArgs};
-use crate::guest::SlimNode;
 use crate::kubelet::{Bucket, Rule};
 
 /// List a cluster's nodes, oldest kubelet first
@@ -26,8 +24,8 @@ use crate::kubelet::{Bucket, Rule};
 )]
 pub struct Args {
     /// The HostedCluster. Its kubeconfig Secret is read
-    #[arg(value_parser = daemon::object_name)]
-    name: Option<String>,
+    #[arg(value_name = "[NAMESPACE/]NAME")]
+    name: Option<ClusterName>,
     /// Only the nodes that are in the way
     #[arg(long)]
     blocking: bool,
@@ -44,27 +42,31 @@ pub struct Args {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Row<'a> {
-    #[serde(flatten)]
-    node: NodeSummary<'a>,
-    ready: bool,
+    name: &'a str,
+    version: &'a str,
+    pool: Option<&'a str>,
+    ready: Option<bool>,
     since: Option<DateTime<Utc>>,
     excluded: bool,
     blocks: Vec<&'static str>,
     os_image: &'a str,
     kernel: &'a str,
     /// The loaded version of each versioned kernel module, by `namespace/name`.
-    modules: BTreeMap<String, &'a str>,
+    modules: BTreeMap<&'a str, &'a str>,
+    /// Of the guest's kubeconfig.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    context: Option<&'a str>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let node_list = args.source.read(args.name.as_deref(), &args.scope).await?;
+    let node_list = args.source.read(args.name.as_ref(), &args.scope, &args.target.command("nodes")).await?;
     output::note(&node_list.provenance());
     let asked = args.target.rules(node_list.policy);
     let rules = if asked.is_empty() { standing_rules(&node_list)? } else { asked };
 
-    let mut nodes: Vec<&SlimNode> = node_list.nodes.iter().collect();
-    nodes.sort_by_key(|node| (node_list.bucket(node), node.name()));
-    let rows = nodes.into_iter().map(|node| Row::of(node, node_list.bucket(node), &rules));
+    let mut nodes: Vec<&ListedNode> = node_list.nodes.iter().collect();
+    nodes.sort_by_key(|node| (node.bucket, &node.name));
+    let rows = nodes.into_iter().map(|node| Row::of(node, &rules, node_list.context.as_deref()));
     let rows: Vec<Row> = rows.filter(|row| !args.blocking || !row.blocks.is_empty()).collect();
     if rows.is_empty() && args.blocking {
         output::note("No node is known to be in the way.");
@@ -86,8 +88,8 @@ fn standing_rules(node_list: &NodeList) -> Result<Vec<(&'static str, Rule)>> {
 }
 
 impl<'a> Row<'a> {
-    fn of(node: &'a SlimNode, bucket: Bucket, rules: &[(&'static str, Rule)]) -> Self {
-        let blocks = match bucket {
+    fn of(node: &'a ListedNode, rules: &[(&'static str, Rule)], context: Option<&'a str>) -> Self {
+        let blocks = match node.bucket {
             Bucket::Version(version) => {
                 rules.iter().filter(|(_, rule)| rule.is_broken_by(version)).map(|(name, _)| *name).collect()
             }
@@ -95,22 +97,17 @@ impl<'a> Row<'a> {
             Bucket::Unreported | Bucket::Excluded => Vec::new(),
         };
         Self {
-            node: NodeSummary::of(node),
-            os_image: &node.status.node_info.os_image,
-            kernel: &node.status.node_info.kernel_version,
-            modules: node
-                .metadata
-                .labels
-                .iter()
-                .filter_map(|(key, version)| {
-                    labels::parse_version_ready(key)
-                        .map(|(namespace, name)| (format!("{namespace}/{name}"), version.as_str()))
-                })
-                .collect(),
-            ready: node.is_ready(),
-            since: node.readiness().and_then(|ready| ready.last_transition_time),
-            excluded: bucket == Bucket::Excluded,
+            name: &node.name,
+            version: &node.version,
+            pool: node.pool.as_deref(),
+            ready: node.ready,
+            since: node.since,
+            excluded: node.bucket == Bucket::Excluded,
             blocks,
+            os_image: &node.os_image,
+            kernel: &node.kernel,
+            modules: node.modules.iter().map(|(module, version)| (&**module, &**version)).collect(),
+            context,
         }
     }
 
@@ -121,10 +118,10 @@ impl<'a> Row<'a> {
             _ => Cell::of(self.blocks.join(",")).painted(ConditionStatus::False),
         };
         let mut cells = vec![
-            ("NAME", Cell::of(self.node.name)),
-            ("VERSION", Cell::maybe(Some(crate::message::printable(self.node.version, 60)))),
-            ("POOL", Cell::maybe(self.node.pool)),
-            ("STATUS", Cell::of(if self.ready { "Ready" } else { "NotReady" })),
+            ("NAME", Cell::of(self.name)),
+            ("VERSION", Cell::maybe(Some(crate::message::printable(self.version, 60)))),
+            ("POOL", Cell::maybe(self.pool)),
+            ("STATUS", Cell::maybe(self.ready.map(|ready| if ready { "Ready" } else { "NotReady" }))),
             ("FOR", Cell::maybe(self.since.map(age))),
             ("BLOCKS", blocks),
         ];

@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 use plimsoll_api::Version;
 use serde::Serialize;
 
-use super::daemon;
-use super::fleet::ScopeArgs;
-use super::node_list::{NodeSummary, SourceArgs};
+use super::first_contact::flag;
+use super::fleet::{ClusterName, ScopeArgs};
+use super::listed_node::ListedNode;
+use super::node_list::SourceArgs;
 use super::output::{self, FormatArgs};
-use crate::guest::SlimNode;
 use crate::kubelet::upgrade_path::{self, Hop};
 use crate::kubelet::{Bucket, Minor, floor, why_incomplete};
 use crate::message::{count, some_of};
@@ -27,8 +27,8 @@ const MAX_HOPS: i64 = 50;
 )]
 pub struct Args {
     /// The HostedCluster. Its kubeconfig Secret is read
-    #[arg(value_parser = daemon::object_name)]
-    name: Option<String>,
+    #[arg(value_name = "[NAMESPACE/]NAME")]
+    name: Option<ClusterName>,
     /// The Kubernetes version to reach
     #[arg(long, value_name = "VERSION", value_parser = floor::parse)]
     to: Version,
@@ -45,6 +45,9 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Plan<'a> {
+    /// Of the guest's kubeconfig.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    context: Option<&'a str>,
     nodes: usize,
     excluded: u32,
     from: Minor,
@@ -73,7 +76,8 @@ struct Pool<'a> {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let node_list = args.source.read(args.name.as_deref(), &args.scope).await?;
+    let command = [vec!["plan".into()], flag("--to", Some(args.to)), flag("--from", args.from)].concat();
+    let node_list = args.source.read(args.name.as_ref(), &args.scope, &command).await?;
     output::note(&node_list.provenance());
     let from = match args.from {
         Some(from) => Minor::of(from),
@@ -88,14 +92,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         "{to} is more than {MAX_HOPS} minors from {from}"
     );
 
-    let known = |node| {
-        if let Bucket::Version(version) = node_list.bucket(node) {
-            Some((node, Minor::of(version)))
-        } else {
-            None
-        }
-    };
-    let (nodes, minors): (Vec<&SlimNode>, Vec<Minor>) = node_list.nodes.iter().filter_map(known).unzip();
+    let known = node_list.nodes.iter().filter_map(|node| match node.bucket {
+        Bucket::Version(version) => Some((node, Minor::of(version))),
+        _ => None,
+    });
+    let (nodes, minors): (Vec<&ListedNode>, Vec<Minor>) = known.unzip();
     let hops = upgrade_path::hops(node_list.policy, from, to, minors);
     ensure!(
         hops.iter().all(|hop| hop.needs <= hop.from),
@@ -111,6 +112,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
     let hops = hops.iter().map(|hop| PlannedHop::of(hop, &nodes)).collect();
     let plan = Plan {
+        context: node_list.context.as_deref(),
         nodes: node_list.nodes.len(),
         excluded: census.excluded,
         from,
@@ -123,13 +125,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 impl<'a> PlannedHop<'a> {
-    fn of(hop: &Hop, nodes: &[&'a SlimNode]) -> Self {
+    fn of(hop: &Hop, nodes: &[&'a ListedNode]) -> Self {
         let mut pools: BTreeMap<Option<&str>, Pool> = BTreeMap::new();
         for (position, minor) in &hop.movers {
-            let node = NodeSummary::of(nodes[*position]);
-            let pool = pools.entry(node.pool).or_insert_with(|| Pool { name: node.pool, ..Pool::default() });
+            let node = nodes[*position];
+            let name = node.pool.as_deref();
+            let pool = pools.entry(name).or_insert_with(|| Pool { name, ..Pool::default() });
             pool.versions.insert(*minor);
-            pool.nodes.push(node.name);
+            pool.nodes.push(&node.name);
         }
         Self {
             from: hop.from,

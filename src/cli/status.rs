@@ -11,8 +11,7 @@ use plimsoll_api::conditions::{
 };
 use serde::Serialize;
 
-use super::daemon;
-use super::fleet::{Cluster, ScopeArgs, SelectionArgs};
+use super::fleet::{Cluster, ClusterName, ScopeArgs, SelectionArgs};
 use super::output::{self, Cell, FormatArgs};
 use crate::hostedcluster::verdict;
 use crate::kubelet::{Minor, why_incomplete};
@@ -29,8 +28,8 @@ const BAR_WIDTH: u64 = 10;
 #[command(after_help = "Example:\n  plimsoll status -A --watch")]
 pub struct Args {
     /// Only this HostedCluster
-    #[arg(value_parser = daemon::object_name)]
-    name: Option<String>,
+    #[arg(value_name = "[NAMESPACE/]NAME")]
+    name: Option<ClusterName>,
     #[command(flatten)]
     scope: ScopeArgs,
     #[command(flatten)]
@@ -59,12 +58,15 @@ struct Row {
     skew_supported: Condition,
     allow_upgrade: Condition,
     versions: Option<Vec<VersionGroup>>,
+    /// About annotations that have no effect.
+    warnings: Vec<String>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let reader = args.scope.reader(args.name.as_deref(), &args.selection).await?;
+    let reader = args.scope.reader(args.name.as_ref(), &args.selection)?;
     let mut shown = None;
     loop {
+        let mut warnings = Vec::new();
         let page = match reader.read().await {
             Ok(clusters) => {
                 if clusters.is_empty() && shown.is_none() {
@@ -72,6 +74,7 @@ pub async fn run(args: Args) -> Result<()> {
                 }
                 let mut rows: Vec<Row> = clusters.iter().map(Row::of).collect();
                 rows.sort_by_key(Row::rank);
+                warnings = rows.iter().flat_map(Row::warning_lines).collect();
                 args.format.render(&rows, |wide| {
                     output::table(rows.iter().map(|row| row.cells(args.selection.all_namespaces, wide)))
                 })?
@@ -86,10 +89,16 @@ pub async fn run(args: Args) -> Result<()> {
             Err(error) => return Err(error),
         };
         let clear = if args.watch && output::is_terminal() { "\x1b[H\x1b[2J" } else { "" };
-        if shown.as_ref() != Some(&page) && !output::print(&format!("{clear}{page}"))? || !args.watch {
-            return Ok(());
+        let screen = (page, warnings);
+        if shown.as_ref() != Some(&screen) {
+            let (page, warnings) = &screen;
+            let is_read = output::print(&format!("{clear}{page}"))?;
+            warnings.iter().for_each(|warning| output::note(warning));
+            if !is_read || !args.watch {
+                return Ok(());
+            }
         }
-        shown = Some(page);
+        shown = Some(screen);
         tokio::time::sleep(REFRESH).await;
     }
 }
@@ -115,6 +124,7 @@ impl Row {
             skew_supported: verdict::skew_supported(evidence).condition(KUBELET_VERSION_SKEW_SUPPORTED),
             allow_upgrade: verdict::allow_upgrade(evidence).condition(KUBELETS_ALLOW_UPGRADE),
             versions: census.map(|census| census.versions.clone()),
+            warnings: cluster.notices.iter().map(ToString::to_string).collect(),
         }
     }
 
@@ -132,6 +142,10 @@ impl Row {
             (.., upgrade) if is(upgrade, ConditionStatus::False) => (upgrade, "UpgradeBlocked", 3),
             (floor, ..) => (floor, "OK", 4),
         }
+    }
+
+    fn warning_lines(&self) -> impl Iterator<Item = String> {
+        self.warnings.iter().map(|warning| format!("Warning: {}/{}: {warning}", self.namespace, self.name))
     }
 
     fn rank(&self) -> (u8, bool, Option<Version>) {

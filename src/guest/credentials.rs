@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use http::Uri;
 use k8s_openapi::api::core::v1::Secret;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::kubeconfig::{self, Allowances, InvalidKubeconfig};
+use super::kubeconfig::{self, Allowances};
 use super::secret_changes::{SecretChanges, SecretState};
-use crate::k8s::sha256;
-use crate::k8s::{Backoff, Client, Error, Key, path};
+use crate::k8s::kubeconfig::{InvalidKubeconfig, Kubeconfig, files};
+use crate::k8s::{Backoff, Client, Error, Key, Proxies, path, sha256};
 use crate::message::quote;
 
 const USUAL_KEYS: [&str; 4] = ["kubeconfig", "value", "admin.conf", "config"];
@@ -35,9 +34,13 @@ pub enum Source {
         management: Client,
         changes: Rc<SecretChanges>,
         allow: Allowances,
+        proxies: Proxies,
     },
     /// The operator's own, and so trusted.
-    File(PathBuf),
+    File {
+        path: PathBuf,
+        proxies: Proxies,
+    },
 }
 
 /// Why there is no client for a guest. No message holds anything of a Secret's content.
@@ -106,6 +109,8 @@ impl Credentials {
             if let Some(server) = &self.server {
                 kubeconfig::redirect(&mut config, server.clone());
             }
+            let (Source::Secrets { proxies, .. } | Source::File { proxies, .. }) = &self.source;
+            proxies.apply_to(&mut config);
             return Ok(Box::new(config));
         }
     }
@@ -126,10 +131,10 @@ impl Credentials {
     /// The configuration, and a digest of the text that it came from.
     async fn load(&mut self) -> Result<(String, kube::Config), Unusable> {
         let (management, changes, allow) = match &self.source {
-            Source::File(path) => {
-                return load_file(path).await.map_err(|cause| Unusable::InvalidFile(path.clone(), cause));
+            Source::File { path, .. } => {
+                return load_file(path).map_err(|cause| Unusable::InvalidFile(path.clone(), cause));
             }
-            Source::Secrets { management, changes, allow } => (management, changes, *allow),
+            Source::Secrets { management, changes, allow, .. } => (management, changes, *allow),
         };
         self.followed.clear();
         for candidate in &self.candidates {
@@ -169,10 +174,9 @@ fn from_secret(
     Ok((sha256(&yaml.0), config))
 }
 
-async fn load_file(path: &Path) -> Result<(String, kube::Config), InvalidKubeconfig> {
-    let digest =
-        sha256(std::fs::read(path).map_err(|error| InvalidKubeconfig::Unreadable(error.to_string()))?);
-    let file = Kubeconfig::read_from(path).map_err(|_| InvalidKubeconfig::NotYaml)?;
-    let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
-    Ok((digest, config.map_err(|_| InvalidKubeconfig::Incomplete)?))
+fn load_file(path: &Path) -> Result<(String, kube::Config), InvalidKubeconfig> {
+    let bytes = files::read(path)?;
+    let mut kubeconfig = Kubeconfig::default();
+    kubeconfig.add(&bytes, path)?;
+    Ok((sha256(&bytes), kubeconfig.select(None)?.trusted_config()?))
 }

@@ -19,4 +19,4 @@ pub use node_state::NodeState;
 pub use node_watch::NodeWatch;
 pub use reachability::Reachability;
 pub use secret_changes::SecretChanges;
-pub use slim_node::{FAKE_OS_IMAGE, NodeCondition, SlimNode, Taint};
+pub use slim_node::{FAKE_OS_IMAGE, SlimNode, Taint};

@@ -13,9 +13,10 @@ use super::status::{self, Findings};
 use super::trust::{self, Observer, Stored};
 use super::{Evidence, events, metrics, placement, verdict};
 use crate::hcco::{Assessment, Environment, Freshness, FreshnessTracker, Staleness, WRITE_TIMEOUT};
-use crate::k8s::events::EventRecorder;
+use crate::k8s::events::{Event, EventRecorder};
 use crate::k8s::{Action, Driver, Error, HealthChanges, Reconciler, Tracked, WatchHealth};
 use crate::message::Reason;
+use crate::settings::Notice;
 use crate::shard::lease::Coverage;
 use crate::shard::{Confirmation, Confirmed};
 use crate::telemetry::series::Series;
@@ -48,6 +49,7 @@ impl StatusController<'_> {
             started: Instant::now(),
             differs_since: None,
             last_rollback: None,
+            notices: Vec::new(),
         };
         tokio::join!(Driver::new("hcp").run(&mut reconciler), sender).0
     }
@@ -62,6 +64,8 @@ struct StatusReconciler<'a> {
     /// Since when the stored status has given other answers than it should.
     differs_since: Option<Instant>,
     last_rollback: Option<DateTime<Utc>>,
+    /// Those that have had their Event.
+    notices: Vec<Notice>,
 }
 
 impl Reconciler for StatusReconciler<'_> {
@@ -76,6 +80,7 @@ impl Reconciler for StatusReconciler<'_> {
         self.inputs.freshness.mark_seen();
         let send_down_error = self.inputs.send_down_error.borrow_and_update().clone();
         let Some(hc) = self.inputs.hc.read() else { return Ok(Action::await_change()) };
+        self.record_notices(&hc);
 
         let neighbours = self.inputs.hcp.index().all(&self.inputs.hcp.key().namespace);
         let placement = &placement::find(mode, &hc, &neighbours);
@@ -138,6 +143,16 @@ impl StatusReconciler<'_> {
                 until: None,
             },
         }
+    }
+
+    fn record_notices(&mut self, hc: &HostedCluster) {
+        let environment = self.inputs.environment;
+        let notices = environment.mode.notices(hc);
+        for notice in notices.iter().filter(|notice| !self.notices.contains(notice)) {
+            let event = Event::warning(notice.reason(), notice.to_string());
+            self.events.record(&environment.clients.events, hc, event);
+        }
+        self.notices = notices;
     }
 
     fn findings<'e>(&self, stored: Stored, evidence: &'e Evidence, freshness: &Freshness) -> Findings<'e> {

@@ -14,6 +14,7 @@ use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
 use kube::client::middleware::{AuthLayer, BaseUriLayer, ExtraHeadersLayer};
+use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -21,9 +22,10 @@ use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use super::error::Refusal;
 use super::memory::{MemoryBudgets, Reservation, check_decoded_size};
+use super::token_file::TokenFile;
 use super::transport::{self, Connector};
 use super::watcher::{Body, Server};
-use super::{Error, path};
+use super::{Error, path, proxy};
 use crate::telemetry;
 
 /// The most that one object may take on the wire. etcd stores at most 1.5 MiB by default.
@@ -52,6 +54,9 @@ struct Endpoint {
     connector: Connector,
     base: BaseUriLayer,
     auth: Option<AuthLayer>,
+    token_file: Option<TokenFile>,
+    /// For messages.
+    proxy: Option<String>,
     headers: ExtraHeadersLayer,
 }
 
@@ -66,10 +71,20 @@ pub struct Client {
 impl Client {
     /// An error's outermost message is safe to show. Its sources may quote the kubeconfig.
     pub fn new(config: &kube::Config, peer: Peer, deadline: Duration) -> anyhow::Result<Self> {
+        let mut config = config.clone();
+        let mut token_file = None;
+        if let Some(path) = config.auth_info.token_file.take() {
+            let inline = config.auth_info.token.as_ref().map(ExposeSecret::expose_secret);
+            token_file = Some(TokenFile::open(path.into(), inline)?);
+            config.auth_info.token = None;
+            config.auth_info.exec = None;
+        }
         let endpoint = Endpoint {
+            token_file,
+            proxy: config.proxy_url.as_ref().map(proxy::name),
             peer,
             deadline,
-            connector: transport::connector(config, peer == Peer::Guest, deadline)?,
+            connector: transport::connector(&config, peer == Peer::Guest, deadline)?,
             base: config.base_uri_layer(),
             auth: config.auth_layer().context("its credentials are unusable")?,
             headers: config.extra_headers_layer().context("its impersonation settings are unusable")?,
@@ -198,9 +213,12 @@ impl Client {
     async fn send(
         &self,
         verb: &str,
-        request: http::request::Builder,
+        mut request: http::request::Builder,
         body: Bytes,
     ) -> Result<Response<Incoming>, Error> {
+        if let Some(file) = &self.endpoint.token_file {
+            request = request.header(header::AUTHORIZATION, file.authorization());
+        }
         let request = request.header(header::USER_AGENT, USER_AGENT).body(Full::new(body));
         let request = request.map_err(|_| Error::Transport("the request does not fit in a URL"))?;
         let endpoint = &self.endpoint;
@@ -215,6 +233,7 @@ impl Client {
             Ok(reply) => reply.map_err(|error| Error::transport(&*error)),
             Err(_) => Err(Error::Timeout),
         };
+        let reply = reply.map_err(|error| error.through(endpoint.proxy.as_deref()));
         let peer = if endpoint.peer == Peer::Guest { "guest" } else { "management" };
         let code = reply.as_ref().ok().map(Response::status);
         // A guest could otherwise make a series of every number.

@@ -5,7 +5,9 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use http::StatusCode;
+use rustls::AlertDescription;
 
+use super::tls;
 use crate::message::printable;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -16,6 +18,10 @@ pub enum Error {
     Timeout,
     #[error("{0}")]
     Transport(&'static str),
+    #[error("{0}")]
+    Certificate(String),
+    #[error("through the proxy {0}, {1}")]
+    ThroughProxy(String, Box<Error>),
     #[error("the reply exceeds the limit of {0}")]
     TooLarge(&'static str),
     #[error("the reply is not {0}")]
@@ -84,6 +90,14 @@ impl Error {
         if let Self::Refused(refusal) = self { refusal.retry_after } else { None }
     }
 
+    /// Names the proxy, if the request went through one.
+    pub(super) fn through(self, proxy: Option<&str>) -> Self {
+        match proxy {
+            Some(proxy) => Self::ThroughProxy(proxy.into(), Box::new(self)),
+            None => self,
+        }
+    }
+
     /// Reduces a transport error to a fixed phrase. Its own text can hold a peer's, and varies
     /// from one attempt to the next, which would rewrite conditions.
     pub(super) fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
@@ -91,8 +105,13 @@ impl Error {
         while let Some(cause) = next {
             let io = cause.downcast_ref::<std::io::Error>();
             let phrase = match (cause.downcast_ref::<rustls::Error>(), io.map(std::io::Error::kind)) {
-                (Some(rustls::Error::InvalidCertificate(_)), _) => {
-                    "the server's TLS certificate does not match the CA or the name, or has expired"
+                (Some(rustls::Error::InvalidCertificate(cause)), _) => {
+                    return Self::Certificate(tls::why_refused(cause));
+                }
+                // Such a server does not get as far as showing its certificate.
+                (Some(rustls::Error::AlertReceived(AlertDescription::HandshakeFailure)), _) => {
+                    "the server refused the TLS handshake. It may need a client certificate, or use an algorithm \
+                     that Plimsoll does not support, such as an ECDSA P-521 key"
                 }
                 (Some(rustls::Error::AlertReceived(_)), _) => "the server refused the TLS handshake",
                 (Some(_), _) => "the TLS handshake failed",
@@ -104,7 +123,7 @@ impl Error {
                 _ if cause.is::<kube::client::AuthError>() => {
                     "the kubeconfig's credentials could not be refreshed"
                 }
-                _ if cause.to_string().starts_with("dns error") => "its host name does not resolve",
+                _ if let Some(phrase) = phrase_for(&cause.to_string()) => phrase,
                 _ => {
                     // `io::Error::source` skips the error that it wraps.
                     next = io.and_then(|io| io.get_ref()).map(|inner| inner as _).or(cause.source());
@@ -115,6 +134,21 @@ impl Error {
         }
         Self::Transport("the connection was lost")
     }
+}
+
+/// For the errors of hyper-util, which does not export their types.
+fn phrase_for(text: &str) -> Option<&'static str> {
+    let phrases = [
+        ("dns error", "its host name does not resolve"),
+        ("tunnel error: proxy authorization", "the proxy's login is missing or wrong"),
+        ("tunnel error: unsuccessful", "the proxy refused to connect to the server"),
+        ("SOCKS error", "the proxy refused the login, or to connect to the server"),
+    ];
+    // These wrap an error that says more.
+    if text.contains("underlying connection") || text.contains("io error") {
+        return None;
+    }
+    phrases.into_iter().find(|(start, _)| text.starts_with(start)).map(|(_, phrase)| phrase)
 }
 
 #[cfg(test)]

@@ -75,6 +75,17 @@ impl FromStr for SkewPolicy {
     }
 }
 
+/// As it is typed.
+impl fmt::Display for SkewPolicy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.limit {
+            Limit::Kubernetes => f.write_str("kubernetes"),
+            Limit::OpenShift => f.write_str("openshift"),
+            Limit::Minors(minors) => write!(f, "{minors}"),
+        }
+    }
+}
+
 impl SkewPolicy {
     /// The policy, tightened by what the census's API servers demand.
     pub fn for_census(self, census: &KubeletCensus) -> Self {

@@ -12,7 +12,7 @@ use super::{Common, STARTING};
 use crate::guest::kubeconfig::Allowances;
 use crate::guest::{SecretChanges, Source};
 use crate::hcp::{self, Fleet};
-use crate::k8s::{Index, Key, PriorityClients, path};
+use crate::k8s::{Index, Key, PriorityClients, Proxies, path};
 use crate::mode;
 use crate::shard::lease::{self, Scope};
 use crate::shard::{Confirmations, LeaseTerm, Replica, SHARDS, Shard, shard_of};
@@ -23,6 +23,7 @@ pub struct FleetOptions {
     pub lease_namespace: String,
     pub external_hcco: bool,
     pub allow: Allowances,
+    pub guest_proxies: Proxies,
     pub panic_on_annotation: Option<String>,
 }
 
@@ -32,6 +33,7 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
         management: clients.reads.clone(),
         changes: secrets.clone(),
         allow: options.allow,
+        proxies: options.guest_proxies.clone(),
     };
     let Some(environment) = common.unless_stopped(common.environment(source)).await.transpose()? else {
         return Ok(());

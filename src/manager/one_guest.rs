@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::path::PathBuf;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
@@ -17,8 +16,8 @@ use crate::k8s::{Index, Key, Tracked, WatchHealth, path};
 use crate::shard::lease::{ROLE, hcco_lease};
 use crate::shard::{Claim, Holder, LeaseContent, LeaseTerm};
 
-pub async fn run_guest(common: &Common, place: Key, kubeconfig: PathBuf) -> anyhow::Result<()> {
-    let environment = common.unless_stopped(common.environment(|_| Source::File(kubeconfig))).await;
+pub async fn run_guest(common: &Common, place: Key, kubeconfig: Source) -> anyhow::Result<()> {
+    let environment = common.unless_stopped(common.environment(|_| kubeconfig)).await;
     let Some(environment) = environment.transpose()? else { return Ok(()) };
     let is_active = !environment.enabled.is_empty();
     let control_planes = Index::<HostedControlPlane>::new();

@@ -21,7 +21,7 @@ pub use detect::{Choice, Undetected, detect};
 use crate::guest::SecretRef;
 use crate::k8s::Key;
 use crate::k8s::write::set_entry;
-use crate::settings::{Annotations, Fields, GuestSettings, Settings};
+use crate::settings::{Fields, GuestSettings, Notice, Settings};
 
 /// HyperShift's kubeconfig for clients inside the management cluster.
 const SERVICE_NETWORK_SECRET: &str = "service-network-admin-kubeconfig";
@@ -124,24 +124,32 @@ impl Mode {
     }
 
     pub fn cluster_settings(self, hc: &HostedCluster) -> Settings {
-        let floor = hc.spec.configuration.node.minimum_kubelet_version.as_deref();
-        self.settings(
-            Fields { floor, release_image: &hc.spec.release.image, pull_secret: &hc.spec.pull_secret.name },
-            hc.annotations(),
-        )
+        Settings::parse(&self.cluster_fields(hc), hc.annotations())
+    }
+
+    /// The cluster's annotations that have no effect.
+    pub fn notices(self, hc: &HostedCluster) -> Vec<Notice> {
+        Notice::all(&self.cluster_fields(hc), hc.annotations())
     }
 
     pub fn control_plane_settings(self, hcp: &HostedControlPlane) -> Settings {
         let floor = hcp.spec.configuration.node.minimum_kubelet_version.as_deref();
         let pull_secret = hcp.spec.pull_secret.as_ref().map_or("", |secret| &secret.name);
-        self.settings(
-            Fields { floor, release_image: &hcp.spec.release_image, pull_secret },
-            hcp.annotations(),
-        )
+        let fields = Fields { floor, release_image: &hcp.spec.release_image, pull_secret };
+        Settings::parse(&self.if_ours(fields), hcp.annotations())
     }
 
-    fn settings(self, fields: Fields, annotations: &Annotations) -> Settings {
-        Settings::parse(&if self == Self::Standalone { fields } else { Fields::default() }, annotations)
+    fn cluster_fields(self, hc: &HostedCluster) -> Fields<'_> {
+        let floor = hc.spec.configuration.node.minimum_kubelet_version.as_deref();
+        self.if_ours(Fields {
+            floor,
+            release_image: &hc.spec.release.image,
+            pull_secret: &hc.spec.pull_secret.name,
+        })
+    }
+
+    fn if_ours(self, fields: Fields) -> Fields {
+        if self == Self::Standalone { fields } else { Fields::default() }
     }
 
     /// `hcp` with the settings of `hc`. `paused` is whether `hc` is paused now.

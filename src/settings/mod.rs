@@ -3,6 +3,7 @@
 mod annotation;
 mod duration;
 mod guest;
+mod notices;
 mod pause;
 mod release;
 
@@ -13,6 +14,7 @@ pub use self::annotation::{Annotations, InvalidSetting};
 use self::annotation::{InvalidValue, items, setting};
 pub use self::duration::period;
 pub use self::guest::{GuestSettings, census_settings, is_same_guest};
+pub use self::notices::Notice;
 pub use self::pause::Pause;
 pub use self::release::{ReleaseSettings, feature_set};
 use crate::kubelet::{SkewPolicy, floor};

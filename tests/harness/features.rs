@@ -9,7 +9,7 @@ use super::*;
 pub struct FeatureBed {
     world: World,
     pub cluster: Cluster,
-    _controllers: Process,
+    _controllers: Option<Process>,
 }
 
 impl Deref for FeatureBed {
@@ -27,10 +27,18 @@ impl FeatureBed {
         for file in upstream_crds {
             world.guest.api().apply(&objects::from_yaml(&read(shared_data(file))).unwrap()[0]).unwrap();
         }
-        let controllers = "disruption,serviceaccount,persistentvolume-binder,pv-protection,pvc-protection";
+        // Pods need it, and no controller creates it.
+        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": "default", "name": "default"}});
+        world.guest.api().create(&account).unwrap();
         let cluster = world.cluster("a", Some("1.33"));
         cluster.annotate("guest-features", features);
-        Self { _controllers: world.guest.controller_manager(controllers).unwrap(), world, cluster }
+        Self { world, cluster, _controllers: None }
+    }
+
+    /// For disruption budgets and volume binding. The envtest archive has no kube-controller-manager.
+    pub fn with_controller_manager(self) -> Self {
+        let controllers = "disruption,persistentvolume-binder,pv-protection,pvc-protection";
+        Self { _controllers: Some(self.guest.controller_manager(controllers).unwrap()), ..self }
     }
 
     /// Always under one name, so that it resumes at once after a kill.

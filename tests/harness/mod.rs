@@ -3,6 +3,7 @@
 mod daemon;
 pub mod features;
 pub mod front;
+pub mod hypershift;
 pub mod mock_guest;
 pub mod proxy;
 pub mod registry;

@@ -1,9 +1,13 @@
 //! A TCP proxy in front of real servers, for the faults of a network.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::mock_guest::server_tls;
 use super::{Value, json};
 
 #[derive(Default)]
@@ -12,6 +16,8 @@ struct State {
     backends: Vec<u16>,
     /// Clients must first ask for a tunnel to this address.
     tunnel_to: Option<String>,
+    /// And they must send this header.
+    login: Option<String>,
     accepted: usize,
     silent: bool,
     /// Connections accepted up to this one stay silent for good, as after a lost route.
@@ -39,8 +45,22 @@ impl Proxy {
         proxy
     }
 
+    /// `login` is `user:password`.
+    pub fn with_login(self, login: &str) -> Self {
+        self.state.lock().unwrap().login = Some(format!("Basic {}", BASE64_STANDARD.encode(login)));
+        self
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
     pub fn url(&self) -> String {
-        format!("https://127.0.0.1:{}", self.port)
+        format!("https://{}", self.address())
+    }
+
+    pub fn connections(&self) -> usize {
+        self.state.lock().unwrap().accepted
     }
 
     /// The same kubeconfig, through the proxy.
@@ -81,6 +101,11 @@ fn connect(client: TcpStream, state: &Arc<Mutex<State>>) {
         if head.first() != Some(&format!("CONNECT {address} HTTP/1.1")) {
             return;
         }
+        let login = state.lock().unwrap().login.clone();
+        if login.is_some_and(|login| !head.iter().any(|line| line.ends_with(&login))) {
+            _ = (&client).write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n");
+            return;
+        }
         _ = (&client).write_all(b"HTTP/1.1 200 OK\r\n\r\n");
     }
     let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { return };
@@ -99,5 +124,35 @@ fn connect(client: TcpStream, state: &Arc<Mutex<State>>) {
                 _ = to.shutdown(Shutdown::Both);
             }
         });
+    }
+}
+
+/// Makes an https proxy of `proxy`, and returns its address.
+pub fn tls_in_front_of(proxy: &Proxy) -> String {
+    let (listener, backend) = (TcpListener::bind("127.0.0.1:0").unwrap(), proxy.address());
+    let address = listener.local_addr().unwrap().to_string();
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let mut server = TcpStream::connect(&backend).unwrap();
+            // One thread serves both directions, because a TLS stream cannot be split.
+            for socket in [&client, &server] {
+                socket.set_read_timeout(Some(Duration::from_millis(5))).unwrap();
+            }
+            let mut client =
+                rustls::StreamOwned::new(rustls::ServerConnection::new(server_tls()).unwrap(), client);
+            std::thread::spawn(
+                move || while relay(&mut client, &mut server) && relay(&mut server, &mut client) {},
+            );
+        }
+    });
+    address
+}
+
+/// Returns whether both are still open.
+fn relay(from: &mut impl Read, to: &mut impl Write) -> bool {
+    let mut buffer = [0; 16 << 10];
+    match from.read(&mut buffer) {
+        Ok(count) => count > 0 && to.write_all(&buffer[..count]).is_ok(),
+        Err(error) => error.kind() == ErrorKind::WouldBlock,
     }
 }

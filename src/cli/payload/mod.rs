@@ -175,7 +175,7 @@ struct Target {
 
 impl TargetArgs {
     async fn open(&self) -> Result<Target> {
-        let client = self.connection.connect().await?.client;
+        let client = self.connection.connect()?.client;
         let inventory = self.inventory.as_deref().map(Inventory::named);
         let record = match &inventory {
             Some(inventory) => inventory.read(&client).await.context("cannot read the inventory")?,
