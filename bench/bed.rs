@@ -1,7 +1,7 @@
 //! The servers and objects that the cases share.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -27,7 +27,7 @@ pub struct Bed {
     pub management: ApiServer,
     pub plimsoll: PathBuf,
     /// Written once: a manager that is starting must not find it half rewritten.
-    kubeconfig: PathBuf,
+    pub kubeconfig: PathBuf,
     patch: AtomicUsize,
 }
 
@@ -56,7 +56,9 @@ fn realistic_node(name: &str, version: &str) -> Value {
     };
     let image = |n: u64| json!({"names": [format!("registry.example.com/team/application-{n}@sha256:{n:064x}"), format!("registry.example.com/team/app-{n}:v1")], "sizeBytes": 100_000_000 + n});
     let mut node = objects::node(name, version);
-    node["metadata"]["labels"] = entries(25, "label").into();
+    node["metadata"]["labels"] = entries(24, "label").into();
+    node["metadata"]["labels"]["hypershift.openshift.io/nodePool"] = json!(format!("pool-{}", name.len()));
+    node["status"]["nodeInfo"]["containerRuntimeVersion"] = json!("containerd://1.7.27");
     node["metadata"]["annotations"] = entries(8, "annotation").into();
     node["status"]["images"] = (0..32).map(image).collect();
     node["status"]["conditions"] = conditions(0);
@@ -139,7 +141,17 @@ impl Bed {
     }
 
     pub fn manager_on(&self, address: &str, namespace: &str, flags: &[&str]) -> Result<Subject> {
-        let mut command = Command::new(&self.plimsoll);
+        self.start_manager(&self.plimsoll, address, namespace, flags)
+    }
+
+    pub fn start_manager(
+        &self,
+        binary: &Path,
+        address: &str,
+        namespace: &str,
+        flags: &[&str],
+    ) -> Result<Subject> {
+        let mut command = Command::new(binary);
         command.args([
             "manager",
             "--feature-gates=MinimumKubeletVersion=true",

@@ -7,6 +7,7 @@ mod chart;
 mod fleet;
 mod one_guest;
 mod payload;
+mod report;
 mod subject;
 
 use std::path::PathBuf;
@@ -23,6 +24,8 @@ enum Case {
     Fleet,
     /// 500 manifests, against kubectl
     Payload,
+    /// `plimsoll report` on many clusters
+    Report,
     /// Many guests' CPU over fifteen quiet minutes
     Rest,
     /// Memory over ten minutes of churn
@@ -31,7 +34,7 @@ enum Case {
 
 #[derive(Parser)]
 struct Args {
-    #[arg(value_enum, default_values = ["guest", "fleet", "payload"])]
+    #[arg(value_enum, default_values = ["guest", "fleet", "payload", "report"])]
     cases: Vec<Case>,
     /// A shell command to compare with. It reads $KUBECONFIG, prints the oldest kubelet's version, and keeps watching
     #[arg(long)]
@@ -39,6 +42,9 @@ struct Args {
     /// The binary to measure, to compare one build with another
     #[arg(long, default_value = env!("CARGO_BIN_EXE_plimsoll"))]
     plimsoll: PathBuf,
+    /// Another build, to run in turn with it in the guest case
+    #[arg(long)]
+    baseline: Option<PathBuf>,
     /// Tiny sizes, to show that the benchmark works. The figures mean nothing
     #[arg(long)]
     smoke: bool,
@@ -65,7 +71,7 @@ fn main() -> Result<()> {
                     heartbeats: pick(250, 20),
                     changes: pick(60, 3),
                 };
-                let figures = one_guest::run(&bed, &size, &args.peer)?;
+                let figures = one_guest::run(&bed, &size, &args.peer, args.baseline.as_deref())?;
                 args.chart.iter().try_for_each(|path| std::fs::write(path, chart::draw(&figures)))?;
             }
             Case::Fleet => fleet::run(
@@ -77,6 +83,7 @@ fn main() -> Result<()> {
                     changes: pick(60, 3),
                 },
             )?,
+            Case::Report => report::run(&bed, pick(1000, 6), pick(100, 5))?,
             Case::Rest => fleet::long_rest(&bed, pick(1000, 4), pick(100, 5), seconds(900, 1))?,
             Case::Soak => fleet::soak(&bed, pick(40, 4), seconds(600, 2))?,
         }

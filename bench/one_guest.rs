@@ -1,6 +1,7 @@
 //! One large guest: Plimsoll's two decoders, kubectl and any peers, interleaved.
 
 use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -26,17 +27,17 @@ pub const MEASURES: [&str; 3] = ["Start to correct answer, ms", "Peak RSS, MiB",
 pub type Figures = Vec<(String, [f64; 3])>;
 
 enum Contender {
-    /// The namespace of its HostedCluster.
-    Plimsoll(String),
+    /// A binary, and the namespace of its HostedCluster.
+    Plimsoll(PathBuf, String),
     Command(String),
 }
 
-pub fn run(bed: &Bed, size: &Size, peers: &[String]) -> Result<Figures> {
-    measure(bed, &Size { nodes: size.nodes / 10, rounds: size.rounds.min(3), ..*size }, peers)?;
-    measure(bed, size, peers)
+pub fn run(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) -> Result<Figures> {
+    measure(bed, &Size { nodes: size.nodes / 10, rounds: size.rounds.min(3), ..*size }, peers, baseline)?;
+    measure(bed, size, peers, baseline)
 }
 
-fn measure(bed: &Bed, size: &Size, peers: &[String]) -> Result<Figures> {
+fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) -> Result<Figures> {
     let namespace = format!("table-{}", size.nodes);
     let guest = bed.guest(&namespace, size.nodes)?;
     let kubectl = bed.etcd.programs().path("kubectl")?;
@@ -48,19 +49,23 @@ fn measure(bed: &Bed, size: &Size, peers: &[String]) -> Result<Figures> {
         cache.display()
     );
     let labels = format!("labels-{}", size.nodes);
-    for (namespace, annotations) in
-        [(&namespace, json!({})), (&labels, json!({"plimsoll.dev/exclude-nodes": "type=virtual-kubelet"}))]
-    {
-        bed.cluster(namespace, "guest", &guest, annotations)?;
-        let manager = bed.manager(namespace, &[])?;
+    let ours = |namespace: &String| Contender::Plimsoll(bed.plimsoll.clone(), namespace.clone());
+    let mut contenders = vec![
+        ("Plimsoll".to_owned(), ours(&namespace)),
+        ("Plimsoll, reading labels".to_owned(), ours(&labels)),
+        ("kubectl".to_owned(), Contender::Command(kubectl)),
+    ];
+    contenders.extend(baseline.map(|binary| {
+        ("Baseline".into(), Contender::Plimsoll(binary.into(), format!("baseline-{}", size.nodes)))
+    }));
+    for (_, contender) in &contenders {
+        let Contender::Plimsoll(binary, namespace) = contender else { continue };
+        let exclude = json!({"plimsoll.dev/exclude-nodes": "type=virtual-kubelet"});
+        bed.cluster(namespace, "guest", &guest, if *namespace == labels { exclude } else { json!({}) })?;
+        let manager = bed.start_manager(binary, "127.0.0.1:0", namespace, &[])?;
         bed.follow(namespace, None)?.until(1, |hc| is_true(hc, "MinimumKubeletVersionEnforced"))?;
         manager.stop()?;
     }
-    let mut contenders = vec![
-        ("Plimsoll".to_owned(), Contender::Plimsoll(namespace.clone())),
-        ("Plimsoll, reading labels".to_owned(), Contender::Plimsoll(labels)),
-        ("kubectl".to_owned(), Contender::Command(kubectl)),
-    ];
     contenders.extend(peers.iter().map(|line| (line.clone(), Contender::Command(line.clone()))));
 
     let (mut samples, mut bare_lists) = (vec![Vec::new(); contenders.len()], Vec::new());
@@ -70,8 +75,9 @@ fn measure(bed: &Bed, size: &Size, peers: &[String]) -> Result<Figures> {
         let mut running = Vec::new();
         for (_, contender) in &contenders {
             running.push(match contender {
-                Contender::Plimsoll(namespace) => {
-                    let (mut seen, subject) = (bed.follow(namespace, None)?, bed.manager(namespace, &[])?);
+                Contender::Plimsoll(binary, namespace) => {
+                    let mut seen = bed.follow(namespace, None)?;
+                    let subject = bed.start_manager(binary, "127.0.0.1:0", namespace, &[])?;
                     seen.until(1, |hc| {
                         hc["status"]["oldestKubeletVersion"] == version
                             && is_true(hc, "MinimumKubeletVersionSatisfied")
@@ -81,8 +87,8 @@ fn measure(bed: &Bed, size: &Size, peers: &[String]) -> Result<Figures> {
                 Contender::Command(line) => Subject::shell(line, &kubeconfig)
                     .and_then(|subject| Ok((subject.prints(&version)?, subject)))?,
             });
-            // Lets its start-up finish before the next one's begins.
-            std::thread::sleep(Duration::from_secs(1));
+            // Lets its start-up finish before the next one's begins, the list for the pools included.
+            std::thread::sleep(Duration::from_secs(3));
         }
         // All see the very same heartbeats.
         let before = running.iter().map(|(_, subject)| subject.cpu()).collect::<Result<Vec<_>>>()?;

@@ -17,6 +17,30 @@ tests:
               summary: "n/old has kubelets below its minimum: 2."
               runbook: docs/alerts.md#plimsollkubeletbelowminimum
 
+  - name: an old pool, and enforcement that cannot work
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_hostedcluster_condition{namespace="n", name="a", type="NodePoolVersionsSupported", status="False"}', values: 1x20}
+      - {series: 'plimsoll_hostedcluster_condition{namespace="n", name="b", type="NodePoolVersionsSupported", status="False"}', values: 0x20}
+      - {series: 'plimsoll_kubelet_enforcement_info{namespace="n", name="a", reason="EnforcementOff"}', values: 1x20}
+      - {series: 'plimsoll_kubelet_enforcement_info{namespace="n", name="b", reason="Unsupported"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: PlimsollNodePoolUnsupported, eval_time: 14m}
+      - alertname: PlimsollNodePoolUnsupported
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", name: a}
+            exp_annotations:
+              summary: "A pool of n/a would start a kubelet that is below its minimum or unsupported."
+              runbook: docs/alerts.md#plimsollnodepoolunsupported
+      - alertname: PlimsollEnforcementUnsupported
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", name: b}
+            exp_annotations:
+              summary: "The minimum of n/b cannot be enforced, so a node of any version may join."
+              runbook: docs/alerts.md#plimsollenforcementunsupported
+
   - name: unconfirmed for long, and only briefly
     interval: 1m
     input_series:

@@ -75,12 +75,18 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  - apiGroups: [hypershift.openshift.io]
+    resources: [nodepools]
+    verbs: [list, watch]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinedeployments, machinepools, machinesets]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch]
 ---
 # Source: plimsoll/templates/viewer.yaml
-# For whoever runs `plimsoll status` and `plimsoll check`. Bind it yourself.
+# For whoever runs `plimsoll status`, `check`, `report` and `plan -A`. Bind it yourself.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -236,6 +242,7 @@ spec:
           args:
             - manager
             - --feature-gates=MinimumKubeletVersion=true
+            - --feature-gates=NodePools=true
             - --mode=auto
             - --guest-grace-period=60s
             - --default-enforcement=Deny

@@ -14,6 +14,7 @@ mod manager;
 mod message;
 mod mode;
 mod payload;
+mod providers;
 mod settings;
 mod shard;
 mod telemetry;

@@ -33,7 +33,7 @@ fn excluded_nodes_do_not_count_but_always_show() {
 fn a_census_taken_with_other_settings_is_not_believed() {
     let world = World::new();
     world.nodes(&[("old", "v1.20.0")]);
-    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager_for_hccos());
+    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager_for_hccos(&[]));
     cluster.annotate("exclude-nodes", "!real");
     let hcco = world.hcco(&cluster, &[]);
     cluster.expect_saying(SATISFIED, "Unknown/KubeletVersionUnknown", "Every node is excluded");

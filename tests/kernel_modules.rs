@@ -18,6 +18,7 @@ fn container(version: Option<&str>) -> Value {
 
 fn add_module(bed: &FeatureBed, container: Value) {
     bed.in_guest().apply(&objects::namespace("drivers")).unwrap();
+    bed.in_guest().apply(&objects::default_account("drivers")).unwrap();
     let spec = json!({"selector": {}, "moduleLoader": {"container": container}});
     bed.create(&json!({"apiVersion": "kmm.sigs.x-k8s.io/v1beta1", "kind": "Module", "metadata": {"namespace": "drivers", "name": "gpu.x"}, "spec": spec}));
 }

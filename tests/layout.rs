@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use crate::harness::*;
 
 /// Each module may import only those before it.
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 16] = [
     "message",
     "telemetry",
     "k8s",
     "kubelet",
+    "providers",
     "guest",
     "shard",
     "payload",

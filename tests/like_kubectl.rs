@@ -182,6 +182,8 @@ fn each_shape_of_kubeconfig_works_where_it_does_for_kubectl() {
     openssl(&bed.files, "pkey -traditional -in p256.key -out sec1.key");
     let credential = r#"{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "t1"}}"#;
     let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "echo", "args": [credential], "env": null, "interactiveMode": "Never"});
+    let mut bad_exec = exec.clone();
+    bad_exec["args"][0] = json!(credential.replace("t1", "t\\n1"));
 
     let cases = [
         ("plain", plain.clone(), Connects),
@@ -201,6 +203,7 @@ fn each_shape_of_kubeconfig_works_where_it_does_for_kubectl() {
         ("a token file", bed.with_user(json!({"token": null, "tokenFile": "token"})), Connects),
         ("a wrong token", bed.with_user(json!({"token": "t2"})), Refused("401")),
         ("an exec plugin", bed.with_user(json!({"token": null, "exec": exec})), Connects),
+        ("a plugin's bad token", bed.with_user(json!({"token": null, "exec": bad_exec})), Refused("plugin's token")),
         ("impersonation", bed.with_user(json!({"as": "nobody"})), Refused("403")),
         ("certificate files", bed.with_user(json!({"token": null, "client-certificate": "p256.crt", "client-key": "p256.key"})), Connects),
         ("X.509 v1", bed.with_identity("v1.crt", bed.text("v1.key")), Connects),

@@ -58,7 +58,7 @@ fn in_one_process() {
 fn with_an_external_hcco() {
     let (world, cluster) = mixed_world();
     world.api().delete(&cluster.secret_path()).unwrap();
-    let manager = world.manager_for_hccos();
+    let manager = world.manager_for_hccos(&[]);
     cluster.expect(SATISFIED, "Unknown/WaitingForCensus");
     let hcco = world.hcco(&cluster, &[]);
     walk_the_chain(&world, &cluster);

@@ -30,7 +30,7 @@ fn every_command_answers(world: &World, cluster: &Cluster) {
     cluster.expect(SATISFIED, "False/KubeletTooOld");
     let row = words(&world.cli("status").stdout()).remove(1);
     assert!(
-        row.starts_with("a 3 1.31.2 1.32.0 1.34.") && row.ends_with(" 1.34 BelowMinimum ▓▓▓▓▒▒▒░░░"),
+        row.starts_with("a 3 1.31.2 1.32.0 1.34.") && row.contains(" 1.34 BelowMinimum ▓▓▓▓▒▒▒░░░ "),
         "{row}"
     );
     let listed: Value = serde_json::from_str(&world.cli("status a -o json").stdout()).unwrap();
@@ -54,11 +54,13 @@ fn every_command_answers(world: &World, cluster: &Cluster) {
         world.cli("check a --control-plane-version 1.33").exits(1),
         "newer than a 1.33 control plane",
     );
+    let calendar = world.scratch.write("calendar", "asOf: 2026-01-01").unwrap();
     assert_eq!(
-        world.cli("plan a --to 1.36").stdout(),
-        "1. Upgrade to 1.34, because 1.35 needs kubelets of 1.32 or newer:\n     pool batch: 1 node on 1.31 (old)\n\
+        world.cli(&format!("plan a --to 1.36 --calendar {}", calendar.display())).stdout(),
+        "Wrong today: 1 of 3 nodes runs a kubelet below 1.32.0: old (1.31.2). Upgrade it or lower the minimum.\n\
+         1. Upgrade nodes to 1.34, because 1.35 needs kubelets of 1.32 or newer:\n     pool batch: 1 node on 1.31 (old)\n\
          2. Upgrade the control plane from 1.34 to 1.35.\n\
-         3. Upgrade to 1.35, because 1.36 needs kubelets of 1.33 or newer:\n     pool gpu: 1 node on 1.32 (mid)\n\
+         3. Upgrade nodes to 1.35, because 1.36 needs kubelets of 1.33 or newer:\n     pool gpu: 1 node on 1.32 (mid)\n\
          4. Upgrade the control plane from 1.35 to 1.36.\n"
     );
 }

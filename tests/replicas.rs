@@ -94,7 +94,7 @@ fn a_dead_manager_makes_its_clusters_stale_until_another_takes_over() {
 fn a_dead_hcco_turns_the_verdicts_unknown_and_no_restart_turns_them_back() {
     let world = World::new();
     world.nodes(&[("node", "v1.33.0")]);
-    let (cluster, manager) = (world.cluster("a", Some("1.32")), world.manager_for_hccos());
+    let (cluster, manager) = (world.cluster("a", Some("1.32")), world.manager_for_hccos(&[]));
     let hcco = world.hcco(&cluster, &["--lease-duration=6s"]);
     cluster.expect(SATISFIED, "True/AsExpected");
 
@@ -105,7 +105,7 @@ fn a_dead_hcco_turns_the_verdicts_unknown_and_no_restart_turns_them_back() {
     world.set_kubelet("node", "v1.30.0");
     let history = cluster.history();
     manager.stop();
-    let (_manager, _hcco) = (world.manager_for_hccos(), world.hcco(&cluster, &["--lease-duration=6s"]));
+    let (_manager, _hcco) = (world.manager_for_hccos(&[]), world.hcco(&cluster, &["--lease-duration=6s"]));
     assert_eq!(
         history
             .map(|hc| text(&condition(&hc, SATISFIED)["status"]))
@@ -119,7 +119,7 @@ fn a_dead_hcco_turns_the_verdicts_unknown_and_no_restart_turns_them_back() {
 fn a_thawed_hcco_does_not_confirm_what_it_saw_before() {
     let world = World::new();
     world.nodes(&[("node", "v1.33.0")]);
-    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager_for_hccos());
+    let (cluster, _manager) = (world.cluster("a", Some("1.32")), world.manager_for_hccos(&[]));
     let hcco = world.hcco(&cluster, &["--lease-duration=4s"]);
     cluster.expect(SATISFIED, "True/AsExpected");
     hcco.process.signal(Signal::STOP).unwrap();

@@ -12,6 +12,10 @@ pub const EXCLUDE_NODES: &str = "plimsoll.dev/exclude-nodes";
 pub const SKEW_POLICY: &str = "plimsoll.dev/skew-policy";
 /// Setting: `Deny`, `Warn` or `Off`.
 pub const ENFORCEMENT: &str = "plimsoll.dev/enforcement";
+/// Setting: the names of node pools that do not count, separated by commas.
+pub const EXCLUDE_POOLS: &str = "plimsoll.dev/exclude-pools";
+/// Setting: the key of a node label whose value is the node's pool.
+pub const POOL_LABEL: &str = "plimsoll.dev/pool-label";
 /// Setting: the gated guest features that this cluster opts in to, separated by commas.
 pub const GUEST_FEATURES: &str = "plimsoll.dev/guest-features";
 
@@ -34,12 +38,18 @@ pub const SETTINGS: &[&str] = &[
     RELEASE_PROFILE,
     RELEASE_FEATURE_SET,
     RELEASE_CAPABILITIES,
+    EXCLUDE_POOLS,
+    POOL_LABEL,
 ];
 
 /// On a HostedCluster beside HyperShift: the oldest kubelet.
 pub const OLDEST_KUBELET_VERSION: &str = "plimsoll.dev/oldest-kubelet-version";
 /// On a HostedControlPlane beside HyperShift: the [census](crate::census::KubeletCensus), as JSON.
 pub const KUBELET_CENSUS: &str = "plimsoll.dev/kubelet-census";
+/// On a HostedControlPlane: how many nodes each pool has on each version, as JSON.
+pub const KUBELET_POOLS: &str = "plimsoll.dev/kubelet-pools";
+/// On a HostedControlPlane: its cluster's node pools and their template versions, as JSON.
+pub const NODE_POOLS: &str = "plimsoll.dev/node-pools";
 /// On a HostedControlPlane: `<namespace>/<name>` of its HostedCluster.
 pub const CLUSTER: &str = "hypershift.openshift.io/cluster";
 /// On a HostedControlPlane: its HostedCluster's UID, which tells a recreated cluster from the old.

@@ -15,6 +15,8 @@ pub const KUBELET_VERSION_SKEW_SUPPORTED: &str = "KubeletVersionSkewSupported";
 pub const KUBELETS_ALLOW_UPGRADE: &str = "KubeletsAllowUpgrade";
 /// The guest refuses nodes that join below the floor.
 pub const MINIMUM_KUBELET_VERSION_ENFORCED: &str = "MinimumKubeletVersionEnforced";
+/// Every node pool would start a kubelet that meets the floor, and that the API server supports.
+pub const NODE_POOL_VERSIONS_SUPPORTED: &str = "NodePoolVersionsSupported";
 
 /// The release that `spec.release.image` names has been loaded, and the kubelets allow it.
 pub const CLUSTER_VERSION_RELEASE_ACCEPTED: &str = "ClusterVersionReleaseAccepted";
@@ -73,6 +75,20 @@ pub mod reasons {
         ABOVE_API_SERVER = "AboveAPIServer";
         /// The guest, or the credential for it, does not allow this.
         UNSUPPORTED = "Unsupported";
+        /// The cluster has no counted node pool.
+        NO_POOLS = "NoPools";
+        /// A pool would start a kubelet that is older than allowed.
+        POOL_TOO_OLD = "PoolTooOld";
+        /// A pool would start a kubelet that is newer than the API server.
+        POOL_TOO_NEW = "PoolTooNew";
+        /// The version that a pool would start cannot be told.
+        POOL_VERSION_UNKNOWN = "PoolVersionUnknown";
+        /// The pools cannot be listed.
+        POOLS_UNREADABLE = "PoolsUnreadable";
+        /// The floor arms once no pool would start a kubelet below it.
+        WAITING_FOR_POOLS = "WaitingForPools";
+        /// In a command's output only: one of several contexts cannot be read.
+        CONTEXT_UNREADABLE = "ContextUnreadable";
         /// The release is being fetched.
         RETRIEVING_PAYLOAD = "RetrievingPayload";
         /// The release cannot be fetched, or does not load.

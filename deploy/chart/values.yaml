@@ -13,6 +13,7 @@ replicas: 2
 
 featureGates:
   MinimumKubeletVersion: true
+  NodePools: true
 
 # auto, standalone or hypershift. Naming the mode drops the other one's permissions.
 mode: auto

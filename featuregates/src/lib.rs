@@ -31,6 +31,8 @@ pub enum Gate {
     KernelModules,
     /// EFS shared volumes.
     SharedVolumes,
+    /// Judging the versions that node pools would start. `AllAlpha` does not turn it on.
+    NodePools,
 }
 
 impl Gate {
@@ -41,6 +43,7 @@ impl Gate {
         Self::OSRollout,
         Self::KernelModules,
         Self::SharedVolumes,
+        Self::NodePools,
     ];
 
     /// The name used in `--feature-gates`.
@@ -51,7 +54,21 @@ impl Gate {
             Self::OSRollout => "OSRollout",
             Self::KernelModules => "KernelModules",
             Self::SharedVolumes => "SharedVolumes",
+            Self::NodePools => "NodePools",
         }
+    }
+
+    /// The gate without which this one has no effect.
+    pub const fn requires(self) -> Option<Self> {
+        match self {
+            Self::NodePools => Some(Self::MinimumKubeletVersion),
+            _ => None,
+        }
+    }
+
+    /// Gates that need more permissions than 0.1.0 had are not, so that its command lines keep their meaning.
+    const fn follows_all_alpha(self) -> bool {
+        !matches!(self, Self::NodePools)
     }
 }
 
@@ -141,7 +158,9 @@ impl FeatureGates {
         }
         let by_default =
             |gate| set == FeatureSet::TechPreviewNoUpgrade && gate == Gate::MinimumKubeletVersion;
-        let is_on = |gate: &Gate| named.get(gate).copied().or(all_alpha).unwrap_or(by_default(*gate));
+        let by_all_alpha = |gate: Gate| all_alpha.filter(|_| gate.follows_all_alpha());
+        let is_on =
+            |gate: &Gate| named.get(gate).copied().or(by_all_alpha(*gate)).unwrap_or(by_default(*gate));
         Ok(Gate::ALL.iter().copied().filter(is_on).collect())
     }
 
@@ -204,6 +223,11 @@ mod tests {
         for list in ["AllAlpha=false,OSRollout=true", "OSRollout=true,AllAlpha=false"] {
             assert_eq!(on(FeatureSet::TechPreviewNoUpgrade, list), [Gate::OSRollout]);
         }
+    }
+
+    #[test]
+    fn all_alpha_turns_on_only_the_gates_of_the_first_release() {
+        assert_eq!(on(FeatureSet::Default, "AllAlpha=true"), Gate::ALL[..5]);
     }
 
     #[test]

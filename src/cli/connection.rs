@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 
 use super::first_contact::Origin;
 use crate::k8s::kubeconfig::Kubeconfig;
@@ -19,7 +19,7 @@ pub struct ConnectionArgs {
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig context to use
     #[arg(long, value_name = "NAME")]
-    pub context: Option<String>,
+    context: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -56,11 +56,7 @@ pub fn proxies() -> Proxies {
 
 pub fn connect_as(peer: Peer, path: Option<&Path>, context: Option<&str>) -> anyhow::Result<Connection> {
     let context = context.filter(|name| !name.is_empty());
-    let paths = match path {
-        Some(path) => vec![path.to_owned()],
-        None => default_paths().into_iter().filter(|path| path.exists()).collect(),
-    };
-    let kubeconfig = Kubeconfig::read(&paths).context(UNUSABLE)?;
+    let kubeconfig = read(path)?;
     if path.is_none() && context.is_none() && kubeconfig.is_empty() {
         return connect_in_pod(peer);
     }
@@ -71,6 +67,20 @@ pub fn connect_as(peer: Peer, path: Option<&Path>, context: Option<&str>) -> any
     proxies().apply_to(&mut config);
     let client = Client::new(&config, peer, DEADLINE).context(UNUSABLE)?;
     Ok(Connection { client, namespace: config.default_namespace, context, origin })
+}
+
+pub fn context_names(path: Option<&Path>) -> anyhow::Result<Vec<String>> {
+    let names = read(path)?.context_names();
+    ensure!(!names.is_empty(), "the kubeconfig has no contexts");
+    Ok(names)
+}
+
+fn read(path: Option<&Path>) -> anyhow::Result<Kubeconfig> {
+    let paths = match path {
+        Some(path) => vec![path.to_owned()],
+        None => default_paths().into_iter().filter(|path| path.exists()).collect(),
+    };
+    Kubeconfig::read(&paths).context(UNUSABLE)
 }
 
 /// Never through a proxy: one that is set for registries cannot reach a Service's address.

@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use super::connection::ConnectionArgs;
-use super::gates::GateArgs;
+use super::gates::{self, GateArgs};
 use crate::k8s::Key;
 use crate::manager::{Common, FeatureOptions};
 use crate::mode::Choice;
@@ -70,6 +70,7 @@ impl ControllerArgs {
         let gates = self.gates.resolve()?;
         let connection = self.connection.connect()?;
         self.logs.init();
+        let gates = gates::in_effect(&gates);
         telemetry::process::announce(&gates);
         raise_descriptor_limit();
 

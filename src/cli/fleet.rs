@@ -1,6 +1,7 @@
 //! Reads HostedClusters for the operator's commands. It needs no Secret and no CRD.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,22 +11,26 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use plimsoll_api::{HostedCluster, HostedControlPlane};
 
-use super::connection::{Connection, ConnectionArgs};
+use super::connection::{Connection, connect_as};
 use super::daemon;
 use super::first_contact::{NoHostedClusterApi, Origin};
 use crate::hostedcluster::Evidence;
 use crate::hostedcluster::placement::{self, ControlPlane, Placement};
 use crate::hostedcluster::trust::{self, Observer, Stored};
 use crate::k8s::decode::Objects;
-use crate::k8s::{Client, Error, Key, Observed, Watcher, path};
+use crate::k8s::{Client, Error, Key, Observed, Peer, Watcher, path};
 use crate::mode::{Mode, control_plane_of};
 use crate::settings::{Enforcement, Notice};
 use crate::shard::lease::{self, Coverage, LiveShards};
 
 #[derive(clap::Args)]
 pub struct ScopeArgs {
-    #[command(flatten)]
-    pub connection: ConnectionArgs,
+    /// Path to a kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use. Except for `nodes`, it may be given more than once
+    #[arg(long, value_name = "NAME")]
+    pub context: Vec<String>,
     /// The HostedClusters' namespace [default: the context's]
     #[arg(short, long, value_parser = daemon::namespace)]
     namespace: Option<String>,
@@ -42,6 +47,12 @@ pub struct SelectionArgs {
     /// Only HostedClusters with these labels
     #[arg(short = 'l', long, conflicts_with = "name")]
     pub selector: Option<String>,
+}
+
+impl SelectionArgs {
+    pub fn is_given(&self) -> bool {
+        self.all_namespaces || self.selector.is_some()
+    }
 }
 
 /// `NAME`, or `NAMESPACE/NAME` as the commands print it.
@@ -64,8 +75,10 @@ impl std::str::FromStr for ClusterName {
     }
 }
 
-pub struct Cluster {
+/// A HostedCluster, and what is stored about it.
+pub struct Hosted {
     pub key: Key,
+    pub labels: BTreeMap<String, String>,
     pub mode: Mode,
     pub control_plane: Option<ControlPlane>,
     /// Judged here and now, against the current settings.
@@ -87,12 +100,23 @@ pub struct Reader {
 }
 
 impl ScopeArgs {
-    pub fn reader(&self, name: Option<&ClusterName>, selection: &SelectionArgs) -> Result<Reader> {
+    pub fn only_context(&self) -> Result<Option<&str>> {
+        ensure!(self.context.len() <= 1, "give --context only once");
+        Ok(self.context.first().map(String::as_str))
+    }
+
+    pub fn reader(
+        &self,
+        context: Option<&str>,
+        name: Option<&ClusterName>,
+        selection: &SelectionArgs,
+    ) -> Result<Reader> {
         let in_name = name.and_then(|name| name.namespace.as_ref());
         if let (Some(in_name), Some(in_flag)) = (in_name, &self.namespace) {
             ensure!(in_name == in_flag, "the name is in namespace {in_name}, and -n gives {in_flag}");
         }
-        let Connection { client, namespace, origin, .. } = self.connection.connect()?;
+        let Connection { client, namespace, origin, .. } =
+            connect_as(Peer::Management, self.kubeconfig.as_deref(), context)?;
         let namespace = if selection.all_namespaces {
             String::new()
         } else {
@@ -111,7 +135,7 @@ impl ScopeArgs {
 }
 
 impl Reader {
-    pub async fn read(&self) -> Result<Vec<Cluster>> {
+    pub async fn read(&self) -> Result<Vec<Hosted>> {
         // The Leases first, because one that confirms a cluster speaks only for what is read after it.
         let leases =
             Watcher::list_once(&self.client, self.leases_path.clone(), Objects::<Lease>::default()).await;
@@ -123,11 +147,11 @@ impl Reader {
     }
 
     /// Without asking whether a manager is alive, for commands that read the guest themselves.
-    pub async fn read_settings(&self) -> Result<Vec<Cluster>> {
+    pub async fn read_settings(&self) -> Result<Vec<Hosted>> {
         self.read_with(|_| Coverage::NoManager).await
     }
 
-    async fn read_with(&self, coverage: impl Fn(&Key) -> Coverage) -> Result<Vec<Cluster>> {
+    async fn read_with(&self, coverage: impl Fn(&Key) -> Coverage) -> Result<Vec<Hosted>> {
         let clusters =
             Watcher::list_once(&self.client, self.path.clone(), Objects::<HostedCluster>::default()).await;
         let clusters = match clusters {
@@ -179,14 +203,19 @@ impl Reader {
     }
 }
 
-fn judge(hc: &Observed<HostedCluster>, neighbours: &[ControlPlane], coverage: Coverage) -> Cluster {
+fn judge(hc: &Observed<HostedCluster>, neighbours: &[ControlPlane], coverage: Coverage) -> Hosted {
     let mode = Mode::infer(hc, neighbours.iter().map(|hcp| &hcp.object));
     let placement = placement::find(mode, hc, neighbours);
-    // No command judges enforcement, so the manager's default does not matter.
-    let stored = Stored { mode, hc, placement: &placement, default_enforcement: Enforcement::Off };
+    let stored = Stored {
+        mode,
+        hc,
+        placement: &placement,
+        default_enforcement: default_enforcement(mode, &placement),
+    };
     let evidence = trust::decide(stored, Observer::Leases(coverage), Utc::now());
-    Cluster {
+    Hosted {
         key: Key::of(&hc.metadata),
+        labels: hc.labels().clone(),
         mode,
         control_plane: if let Placement::Found(hcp) = placement { Some(hcp) } else { None },
         evidence,
@@ -194,4 +223,10 @@ fn judge(hc: &Observed<HostedCluster>, neighbours: &[ControlPlane], coverage: Co
         is_being_deleted: hc.metadata.deletion_timestamp.is_some(),
         notices: mode.notices(hc),
     }
+}
+
+/// The manager's flag, as its last report shows it. With no report, it enforces nothing.
+fn default_enforcement(mode: Mode, placement: &Placement) -> Enforcement {
+    let report = placement.live().and_then(|hcp| mode.census(hcp)?.enforcement);
+    report.and_then(|report| Enforcement::parse(&report.action).ok()).unwrap_or(Enforcement::Off)
 }

@@ -8,17 +8,14 @@ use plimsoll_api::kernel_modules::labels;
 use crate::guest::SlimNode;
 use crate::k8s::Selector;
 use crate::kubelet::Bucket;
+use crate::kubelet::pool_census::Grouping;
 
-/// The labels that name a node's pool: HyperShift, Karpenter, EKS, eksctl, GKE and AKS.
-const POOL_LABELS: [&str; 7] = [
-    "hypershift.openshift.io/nodePool",
-    "karpenter.sh/nodepool",
-    "eks.amazonaws.com/nodegroup",
-    "alpha.eksctl.io/nodegroup-name",
-    "cloud.google.com/gke-nodepool",
-    "kubernetes.azure.com/agentpool",
-    "agentpool",
-];
+/// How the user wants nodes counted and grouped.
+#[derive(Default)]
+pub struct NodeRules {
+    pub exclude: Option<Selector>,
+    pub pool_label: Option<String>,
+}
 
 #[derive(Debug, PartialEq)]
 pub struct ListedNode {
@@ -26,7 +23,7 @@ pub struct ListedNode {
     /// As the kubelet reports it.
     pub version: String,
     pub bucket: Bucket,
-    pub pool: Option<String>,
+    pub grouping: Grouping,
     pub has_labels: bool,
     /// `None` for a table that does not say.
     pub ready: Option<bool>,
@@ -39,10 +36,10 @@ pub struct ListedNode {
 }
 
 impl ListedNode {
-    pub fn new(node: SlimNode, exclude: Option<&Selector>) -> Self {
+    pub fn new(node: SlimNode, rules: &NodeRules) -> Self {
         Self {
-            bucket: node.bucket(exclude),
-            pool: POOL_LABELS.iter().find_map(|key| node.label(key)).map(Into::into),
+            bucket: node.bucket(rules.exclude.as_ref()),
+            grouping: node.grouping(rules.pool_label.as_deref()),
             has_labels: !node.metadata.labels.is_empty(),
             ready: Some(node.is_ready()),
             since: node.readiness().and_then(|ready| ready.last_transition_time),
@@ -56,7 +53,10 @@ impl ListedNode {
 
     /// About how many bytes of memory it takes.
     pub fn size(&self) -> usize {
-        let texts = [&self.name, &self.version, &self.os_image, &self.kernel].into_iter().chain(&self.pool);
+        let texts = [&self.name, &self.version, &self.os_image, &self.kernel]
+            .into_iter()
+            .chain(&self.grouping.pool)
+            .chain(&self.grouping.runtime);
         let modules = self.modules.iter().flat_map(|(module, version)| [module, version]);
         size_of::<Self>() + texts.chain(modules).map(|text| size_of::<String>() + text.len()).sum::<usize>()
     }

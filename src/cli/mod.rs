@@ -1,7 +1,9 @@
 //! The command line: the only code that reads the environment or prints.
 
 mod agent;
+mod calendar;
 mod check;
+mod cluster;
 mod connection;
 mod crds;
 mod daemon;
@@ -19,7 +21,10 @@ mod nodes;
 mod output;
 mod payload;
 mod plan;
+mod report;
+mod sources;
 mod status;
+mod target;
 
 use std::process::ExitCode;
 
@@ -48,6 +53,7 @@ enum Command {
     Nodes(nodes::Args),
     Check(check::Args),
     Plan(plan::Args),
+    Report(report::Args),
     Payload(payload::Args),
     Manager(manager::Args),
     Hcco(hcco::Args),
@@ -81,12 +87,18 @@ fn unanswered(error: &anyhow::Error) -> bool {
             .is_some_and(|error| error.code() != Some(http::StatusCode::BAD_REQUEST))
 }
 
+/// The exit code of a command that has printed all that it could find out.
+fn unless_incomplete(is_incomplete: bool) -> ExitCode {
+    if is_incomplete { ExitCode::from(CANNOT_TELL) } else { ExitCode::SUCCESS }
+}
+
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Status(args) => status::run(args).await?,
+        Command::Status(args) => return status::run(args).await,
         Command::Nodes(args) => nodes::run(args).await?,
         Command::Check(args) => return check::run(args).await,
         Command::Plan(args) => return plan::run(args).await,
+        Command::Report(args) => return report::run(args).await,
         Command::Payload(args) => return payload::run(args).await,
         Command::Manager(args) => manager::run(args).await?,
         Command::Hcco(args) => hcco::run(args).await?,

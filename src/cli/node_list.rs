@@ -1,23 +1,27 @@
 //! The nodes of one cluster, read from a file, from a guest, or through a HostedCluster.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use plimsoll_api::Version;
 use plimsoll_api::census::KubeletCensus;
 
 use super::connection::GuestProxyArgs;
 use super::first_contact::{self, NoHostedClusterApi};
-use super::fleet::{Cluster, ClusterName, ScopeArgs, SelectionArgs};
-use super::listed_node::ListedNode;
+use super::fleet::{ClusterName, Hosted, ScopeArgs, SelectionArgs};
+use super::listed_node::{ListedNode, NodeRules};
+use super::target::Target;
 use super::{connection, node_file, output};
 use crate::guest::kubeconfig::Allowances;
 use crate::guest::{self, Credentials, ServerVersion, Source};
 use crate::k8s::{Client, Error, Peer, Proxies, Selector};
 use crate::kubelet::census::set_min_compatibility;
+use crate::kubelet::pool_census::{Grouping, PoolGroup};
 use crate::kubelet::{Bucket, Minor, NodeCounts, SkewPolicy};
 use crate::message::count;
+use crate::mode::stored_pools;
 
 const GUEST_DEADLINE: Duration = Duration::from_secs(10);
 /// A usage error must not wait long for a server.
@@ -30,13 +34,16 @@ pub struct SourceArgs {
     pub nodes: Option<PathBuf>,
     /// Read any cluster directly, with nothing installed
     #[arg(long, value_name = "FILE", conflicts_with = "name")]
-    guest_kubeconfig: Option<PathBuf>,
+    pub guest_kubeconfig: Option<PathBuf>,
     /// kubernetes, openshift or a number of minors [default: the HostedCluster's, else kubernetes]
     #[arg(long, value_name = "POLICY")]
     pub skew_policy: Option<SkewPolicy>,
     /// With --nodes or --guest-kubeconfig: a label selector for nodes that do not count
     #[arg(long, value_name = "SELECTOR", conflicts_with = "name")]
     pub exclude_nodes: Option<String>,
+    /// Where nodes are read: the label that names their pool [default: the providers' own]
+    #[arg(long, value_name = "LABEL", value_parser = label_key)]
+    pub pool_label: Option<String>,
     #[command(flatten)]
     proxy: GuestProxyArgs,
 }
@@ -58,6 +65,20 @@ impl SourceArgs {
         self.nodes.is_some() || self.guest_kubeconfig.is_some()
     }
 
+    /// A guess at a file's control plane could be too low, and so give a false "safe".
+    pub fn ensure_knows_next(&self, target: Option<Target>) -> Result<()> {
+        ensure!(
+            self.nodes.is_none() || target != Some(Target::Next),
+            "a file does not say which version its control plane runs, so give --to a version in place of `next`"
+        );
+        Ok(())
+    }
+
+    pub fn exclude(&self) -> Result<Option<Selector>> {
+        Selector::parse(self.exclude_nodes.as_deref().unwrap_or_default())
+            .map_err(|error| anyhow!("--exclude-nodes: {error}"))
+    }
+
     /// `command` is the subcommand with its own flags, for an error that suggests another way.
     pub async fn read(
         &self,
@@ -65,22 +86,41 @@ impl SourceArgs {
         scope: &ScopeArgs,
         command: &[String],
     ) -> Result<NodeList> {
-        let exclude = Selector::parse(self.exclude_nodes.as_deref().unwrap_or_default())
-            .map_err(|error| anyhow!("--exclude-nodes: {error}"))?;
-        let mut node_list = match (&self.nodes, &self.guest_kubeconfig, name) {
-            (Some(file), ..) => from_file(file, exclude.as_ref())?,
-            (_, Some(kubeconfig), _) => {
-                from_kubeconfig(kubeconfig, scope.connection.context.as_deref(), exclude.as_ref()).await?
-            }
-            (.., Some(name)) => {
-                let reader = scope.reader(Some(name), &SelectionArgs::default())?;
+        let context = scope.only_context()?;
+        let mut node_list = match name {
+            _ if self.is_direct() => self.read_direct(context).await?,
+            Some(name) => {
+                let reader = scope.reader(context, Some(name), &SelectionArgs::default())?;
                 let clusters = reader.read_settings().await.map_err(|error| self.advise(error, command))?;
-                let cluster = clusters.first().context("the HostedCluster is gone")?;
-                through_cluster(&reader.client, cluster, self.proxy.proxies()).await?
+                self.read_through(&reader.client, clusters.first().context("the HostedCluster is gone")?)
+                    .await?
             }
-            _ => return Err(self.no_source(scope, command).await),
+            None => return Err(self.no_source(scope, command).await),
         };
         node_list.policy = self.skew_policy.unwrap_or(node_list.policy).for_census(&node_list.census());
+        Ok(node_list)
+    }
+
+    pub async fn read_direct(&self, context: Option<&str>) -> Result<NodeList> {
+        let rules = NodeRules { exclude: self.exclude()?, pool_label: self.pool_label.clone() };
+        match &self.nodes {
+            Some(file) => from_file(file, &rules),
+            None => {
+                from_kubeconfig(
+                    self.guest_kubeconfig.as_deref().context("give --guest-kubeconfig")?,
+                    context,
+                    &rules,
+                )
+                .await
+            }
+        }
+    }
+
+    pub async fn read_through(&self, management: &Client, cluster: &Hosted) -> Result<NodeList> {
+        let mut node_list =
+            through_cluster(management, cluster, self.pool_label.clone(), self.proxy.proxies()).await?;
+        let pools = cluster.control_plane.as_ref().and_then(|hcp| stored_pools(hcp)).unwrap_or_default();
+        node_list.nodes.iter_mut().for_each(|node| pools.rename(&mut node.grouping));
         Ok(node_list)
     }
 
@@ -90,8 +130,10 @@ impl SourceArgs {
     }
 
     /// A usage error, whatever the cluster says.
-    async fn no_source(&self, scope: &ScopeArgs, command: &[String]) -> anyhow::Error {
-        let read = async { scope.reader(None, &SelectionArgs::default())?.read_settings().await };
+    pub async fn no_source(&self, scope: &ScopeArgs, command: &[String]) -> anyhow::Error {
+        let read = async {
+            scope.reader(scope.only_context()?, None, &SelectionArgs::default())?.read_settings().await
+        };
         match tokio::time::timeout(USAGE_HINT_DEADLINE, read).await {
             Ok(Err(error)) if error.is::<NoHostedClusterApi>() => anyhow!("{}", self.advise(error, command)),
             _ => anyhow!("name a HostedCluster, or give --nodes or --guest-kubeconfig"),
@@ -99,20 +141,24 @@ impl SourceArgs {
     }
 }
 
-fn from_file(path: &Path, exclude: Option<&Selector>) -> Result<NodeList> {
+pub fn label_key(text: &str) -> Result<String, &'static str> {
+    Selector::is_label_key(text).then(|| text.into()).ok_or("it is not the key of a label")
+}
+
+fn from_file(path: &Path, rules: &NodeRules) -> Result<NodeList> {
     let read_file = || {
         let file = std::fs::File::open(path)?;
         node_file::check_size(file.metadata()?.len())?;
-        node_file::read(file, exclude)
+        node_file::read(file, rules)
     };
     let (source, nodes) = match path.to_str() {
-        Some("-") => ("standard input".into(), node_file::read(std::io::stdin(), exclude)),
+        Some("-") => ("standard input".into(), node_file::read(std::io::stdin(), rules)),
         _ => (path.display().to_string(), read_file()),
     };
     let nodes = nodes.with_context(|| format!("cannot read nodes from {source}"))?;
     // Against no labels at all, a selector such as `!real` would exclude every node.
     let excludes_blindly = nodes.iter().any(|node| !node.has_labels && node.bucket == Bucket::Excluded);
-    if excludes_blindly || exclude.is_some() && nodes.iter().all(|node| !node.has_labels) {
+    if excludes_blindly || rules.exclude.is_some() && nodes.iter().all(|node| !node.has_labels) {
         bail!(
             "--exclude-nodes needs labels, and {source} lacks them: save the nodes with -o json or --show-labels"
         );
@@ -120,26 +166,35 @@ fn from_file(path: &Path, exclude: Option<&Selector>) -> Result<NodeList> {
     Ok(NodeList::new(source, nodes))
 }
 
-async fn from_kubeconfig(path: &Path, context: Option<&str>, exclude: Option<&Selector>) -> Result<NodeList> {
+async fn from_kubeconfig(path: &Path, context: Option<&str>, rules: &NodeRules) -> Result<NodeList> {
     let connection = connection::connect_as(Peer::Guest, Some(path), context)?;
-    let node_list = from_guest(&connection.client, path.display().to_string(), exclude).await?;
+    let node_list = from_guest(&connection.client, path.display().to_string(), rules).await?;
     Ok(NodeList { context: connection.context, ..node_list })
 }
 
-async fn from_guest(client: &Client, source: String, exclude: Option<&Selector>) -> Result<NodeList> {
+async fn from_guest(client: &Client, source: String, rules: &NodeRules) -> Result<NodeList> {
     let nodes =
         guest::list_nodes(client).await.with_context(|| format!("cannot list the nodes of {source}"))?;
-    let nodes = nodes.into_iter().map(|node| ListedNode::new(node, exclude)).collect();
+    let nodes = nodes.into_iter().map(|node| ListedNode::new(node, rules)).collect();
     Ok(NodeList { api_server: Some(ServerVersion::ask(client).await), ..NodeList::new(source, nodes) })
 }
 
-async fn through_cluster(management: &Client, cluster: &Cluster, proxies: Proxies) -> Result<NodeList> {
-    let Cluster { evidence, key, .. } = cluster;
+async fn through_cluster(
+    management: &Client,
+    cluster: &Hosted,
+    pool_label: Option<String>,
+    proxies: Proxies,
+) -> Result<NodeList> {
+    let Hosted { evidence, key, .. } = cluster;
     if let Some(cause) = &evidence.misconfigured {
         bail!("{cause}");
     }
     let floor = evidence.settings.floor.clone()?;
     let settings = evidence.settings.guest.clone()?;
+    let rules = NodeRules {
+        exclude: settings.exclude.clone(),
+        pool_label: pool_label.or(settings.pool_label.clone()),
+    };
     let hcp = cluster.control_plane.as_ref().map(|hcp| hcp.object.clone()).unwrap_or_default();
     let source = Source::Secrets {
         management: management.clone(),
@@ -158,7 +213,7 @@ async fn through_cluster(management: &Client, cluster: &Cluster, proxies: Proxie
                     .await?;
             let client = Client::new(&config, Peer::Guest, GUEST_DEADLINE)
                 .map_err(|error| anyhow!("the guest's kubeconfig is unusable: {error}"))?;
-            from_guest(&client, key.to_string(), settings.exclude.as_ref()).await
+            from_guest(&client, key.to_string(), &rules).await
         };
         match attempt.await {
             Ok(node_list) => {
@@ -178,10 +233,28 @@ impl NodeList {
     pub fn census(&self) -> KubeletCensus {
         let counts: NodeCounts = self.nodes.iter().map(|node| (&node.name, node.bucket)).collect();
         let mut census = counts.census();
-        if let Some(Ok(ServerVersion { min_compatibility: Some(version), .. })) = self.api_server {
-            set_min_compatibility(&mut census, version);
+        if let Some(Ok(server)) = &self.api_server {
+            census.api_server = Some(server.version);
+            server.min_compatibility.inspect(|version| set_min_compatibility(&mut census, *version));
         }
         census
+    }
+
+    /// Every counted node that has a version, with all names.
+    pub fn groups(&self) -> Vec<PoolGroup> {
+        let mut names: BTreeMap<(Version, &Grouping), Vec<String>> = BTreeMap::new();
+        for node in &self.nodes {
+            if let Bucket::Version(version) = node.bucket {
+                names.entry((version, &node.grouping)).or_default().push(node.name.clone());
+            }
+        }
+        let group = |((version, grouping), names): ((Version, &Grouping), Vec<String>)| PoolGroup {
+            version,
+            grouping: grouping.clone(),
+            count: names.len() as u32,
+            names,
+        };
+        names.into_iter().map(group).collect()
     }
 
     /// A table that was cut off between rows looks whole, so every command says this.

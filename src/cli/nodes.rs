@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
 use plimsoll_api::conditions::ConditionStatus;
 use serde::Serialize;
 
-use super::check::TargetArgs;
 use super::fleet::{ClusterName, ScopeArgs};
 use super::listed_node::ListedNode;
 use super::node_list::{NodeList, SourceArgs};
 use super::output::{self, Cell, FormatArgs};
+use super::target::{Target, TargetArgs};
 use crate::kubelet::{Bucket, Rule};
 
 /// List a cluster's nodes, oldest kubelet first
@@ -61,8 +61,11 @@ struct Row<'a> {
 pub async fn run(args: Args) -> Result<()> {
     let node_list = args.source.read(args.name.as_ref(), &args.scope, &args.target.command("nodes")).await?;
     output::note(&node_list.provenance());
-    let asked = args.target.rules(node_list.policy);
-    let rules = if asked.is_empty() { standing_rules(&node_list)? } else { asked };
+    let rules = if args.target.is_empty() {
+        standing_rules(&node_list)?
+    } else {
+        asked_rules(&args.target, &node_list)?
+    };
 
     let mut nodes: Vec<&ListedNode> = node_list.nodes.iter().collect();
     nodes.sort_by_key(|node| (node.bucket, &node.name));
@@ -73,6 +76,20 @@ pub async fn run(args: Args) -> Result<()> {
     }
     output::print(&args.format.render(&rows, |wide| output::table(rows.iter().map(|row| row.cells(wide))))?)?;
     Ok(())
+}
+
+fn asked_rules(asked: &TargetArgs, node_list: &NodeList) -> Result<Vec<(&'static str, Rule)>> {
+    let mut rules =
+        Vec::from_iter(asked.minimum_kubelet_version.map(|floor| ("minimum", Rule::Minimum(floor))));
+    let minor = match asked.control_plane_version {
+        None => return Ok(rules),
+        Some(Target::Minor(minor)) => minor,
+        Some(Target::Next) => {
+            node_list.control_plane("a version")?.context("the control plane's version is unknown")?.next()
+        }
+    };
+    rules.push(("control-plane", Rule::control_plane(node_list.policy, minor)));
+    Ok(rules)
 }
 
 fn standing_rules(node_list: &NodeList) -> Result<Vec<(&'static str, Rule)>> {
@@ -99,7 +116,7 @@ impl<'a> Row<'a> {
         Self {
             name: &node.name,
             version: &node.version,
-            pool: node.pool.as_deref(),
+            pool: node.grouping.pool.as_deref(),
             ready: node.ready,
             since: node.since,
             excluded: node.bucket == Bucket::Excluded,

@@ -27,6 +27,10 @@ pub fn safe(text: &str) -> String {
     printable(text, 2000)
 }
 
+pub fn json(value: &impl Serialize) -> anyhow::Result<String> {
+    Ok(escape_controls(&serde_json::to_string_pretty(value)?) + "\n")
+}
+
 pub fn yaml(value: &impl Serialize) -> anyhow::Result<String> {
     Ok(serde_saphyr::to_string(value)?)
 }
@@ -53,7 +57,7 @@ impl FormatArgs {
         for_people: impl FnOnce(bool) -> String,
     ) -> anyhow::Result<String> {
         Ok(match self.output {
-            Some(Format::Json) => escape_controls(&serde_json::to_string_pretty(data)?) + "\n",
+            Some(Format::Json) => json(data)?,
             Some(Format::Yaml) => format!("---\n{}", yaml(data)?),
             format => for_people(format == Some(Format::Wide)),
         })
@@ -62,9 +66,15 @@ impl FormatArgs {
 
 /// JSON may hold DEL and the C1 controls as they are, and terminals act on some of them.
 fn escape_controls(json: &str) -> String {
-    json.chars()
-        .map(|c| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.to_string() })
-        .collect()
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c.is_control() && c != '\n' {
+            escaped += &format!("\\u{:04x}", c as u32);
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
 }
 
 pub fn is_terminal() -> bool {
@@ -106,7 +116,7 @@ impl Cell {
 }
 
 /// Columns as kubectl aligns them. Each row names its columns, and the first row's names are the header.
-pub fn table(rows: impl IntoIterator<Item = Vec<(&'static str, Cell)>>) -> String {
+pub fn table<'a>(rows: impl IntoIterator<Item = Vec<(&'a str, Cell)>>) -> String {
     let mut lines: Vec<Vec<Cell>> = Vec::new();
     for row in rows {
         if lines.is_empty() {

@@ -2,6 +2,7 @@
 
 mod api_servers;
 mod credentials;
+mod groupings;
 pub mod kubeconfig;
 mod node;
 mod node_patch;

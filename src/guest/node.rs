@@ -1,20 +1,24 @@
 //! The two ways to read Nodes.
 //!
 //! The server's own Table costs a twentieth of the bytes and far less of its CPU, but has no
-//! labels. Whole Nodes are read only where they are needed, and only a few fields are decoded.
+//! labels. So a verdict rests on the bare Table, and pools come from the metadata that its watch and a
+//! later list add. Whole Nodes are read only where they are needed, and only a few fields are decoded.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use k8s_openapi::api::core::v1::Node;
-
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+use super::groupings::SharedGroupings;
 use super::{FAKE_OS_IMAGE, SlimNode};
 use crate::k8s::decode::parse;
 use crate::k8s::{Client, Decoder, Error, Selector, Watcher, path};
 use crate::kubelet::Bucket;
+use crate::kubelet::pool_census::Grouping;
+use crate::providers::{OWNER_ANNOTATION, pool_of_node};
 
 const NO_TABLE: Error = Error::Malformed("a Table of Nodes");
 
@@ -22,6 +26,8 @@ const NO_TABLE: Error = Error::Malformed("a Table of Nodes");
 pub struct NodeRecord {
     pub name: String,
     pub bucket: Bucket,
+    /// `None` in a Table without metadata.
+    pub grouping: Option<Rc<Grouping>>,
     /// Only where it was asked for.
     pub detail: Option<Rc<SlimNode>>,
 }
@@ -37,7 +43,7 @@ impl NodeRecord {
     fn new(name: String, bucket: Bucket) -> Result<Self, Error> {
         let valid = (1..=253).contains(&name.len());
         valid
-            .then_some(Self { name, bucket, detail: None })
+            .then_some(Self { name, bucket, grouping: None, detail: None })
             .ok_or(Error::Malformed("a Node with a valid name"))
     }
 
@@ -51,6 +57,7 @@ struct Columns {
     name: usize,
     version: usize,
     os_image: Option<usize>,
+    runtime: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -64,6 +71,9 @@ pub struct NodeDecoder {
     format: Format,
     exclude: Option<Selector>,
     keep_details: bool,
+    pool_label: Option<String>,
+    lists_metadata: bool,
+    groupings: SharedGroupings,
 }
 
 #[derive(Default, Deserialize)]
@@ -92,12 +102,51 @@ struct Named {
 struct Row<'a> {
     #[serde(borrow)]
     cells: Vec<&'a RawValue>,
+    #[serde(borrow)]
+    object: Option<RowObject<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RowObject<'a> {
+    #[serde(borrow)]
+    metadata: RowMetadata<'a>,
+}
+
+/// Borrowed, because every heartbeat carries it. No valid key or pool name needs an escape.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RowMetadata<'a> {
+    #[serde(borrow)]
+    labels: BTreeMap<&'a str, &'a RawValue>,
+    #[serde(borrow)]
+    annotations: BTreeMap<&'a str, &'a RawValue>,
+}
+
+fn plain_text(json: &RawValue) -> Option<&str> {
+    serde_json::from_str(json.get()).ok()
 }
 
 impl NodeDecoder {
     pub fn new(exclude: Option<Selector>, keep_details: bool) -> Self {
         let format = if exclude.is_some() || keep_details { Format::Nodes } else { Format::Table(None) };
-        Self { format, exclude, keep_details }
+        Self {
+            format,
+            exclude,
+            keep_details,
+            pool_label: None,
+            lists_metadata: false,
+            groupings: Default::default(),
+        }
+    }
+
+    pub fn with_pool_label(self, pool_label: Option<String>) -> Self {
+        Self { pool_label, ..self }
+    }
+
+    /// For a list that gives each node's pool, at several times the cost.
+    pub(super) fn listing_metadata(&self) -> Self {
+        Self { lists_metadata: true, ..self.clone() }
     }
 
     /// Finds the columns by name. If the server has no such Table, the retry reads Nodes.
@@ -106,7 +155,8 @@ impl NodeDecoder {
         let position = |name| definitions.iter().position(|column| column.name == name);
         match (position("Name"), position("Version"), &self.format) {
             (Some(name), Some(version), _) => {
-                self.format = Format::Table(Some(Columns { name, version, os_image: position("OS-Image") }));
+                let (os_image, runtime) = (position("OS-Image"), position("Container-Runtime"));
+                self.format = Format::Table(Some(Columns { name, version, os_image, runtime }));
             }
             // A watch sends them only in its first event.
             (_, _, Format::Table(Some(_))) if definitions.is_empty() && table.kind == "Table" => {}
@@ -118,21 +168,32 @@ impl NodeDecoder {
         Ok(())
     }
 
-    fn row(&self, row: &Row) -> Result<NodeRecord, Error> {
+    fn row(&mut self, row: &Row) -> Result<NodeRecord, Error> {
         let Format::Table(Some(columns)) = self.format else { return Err(NO_TABLE) };
         let cell = |index: usize| parse::<String>(row.cells.get(index).ok_or(NO_TABLE)?.get().as_bytes());
         let os_image = columns.os_image.and_then(|index| row.cells.get(index));
         let is_fake = os_image.is_some_and(|image| image.get().trim_matches('"') == FAKE_OS_IMAGE);
         let bucket = if is_fake { Bucket::Unparsable } else { Bucket::of(&cell(columns.version)?) };
-        NodeRecord::new(cell(columns.name)?, bucket)
+        let grouping = row.object.as_ref().map(|RowObject { metadata }| {
+            let owner = metadata.annotations.get(OWNER_ANNOTATION).copied().and_then(plain_text);
+            let label = |key: &str| metadata.labels.get(key).copied().and_then(plain_text);
+            let runtime = columns.runtime.and_then(|index| plain_text(row.cells.get(index)?));
+            let pool = pool_of_node(self.pool_label.as_deref(), label, owner);
+            self.groupings.share(Grouping::new(pool, runtime.unwrap_or_default()))
+        });
+        Ok(NodeRecord { grouping, ..NodeRecord::new(cell(columns.name)?, bucket)? })
     }
 
-    fn node(&self, json: &[u8]) -> Result<(NodeRecord, String), Error> {
+    fn node(&mut self, json: &[u8]) -> Result<(NodeRecord, String), Error> {
         let mut node: SlimNode = parse(json)?;
         let resource_version = std::mem::take(&mut node.metadata.resource_version);
         let record = NodeRecord::new(node.name().into(), node.bucket(self.exclude.as_ref()))?;
+        let grouping = Some(self.groupings.share(node.grouping(self.pool_label.as_deref())));
         node.trim();
-        Ok((NodeRecord { detail: self.keep_details.then(|| Rc::new(node)), ..record }, resource_version))
+        Ok((
+            NodeRecord { grouping, detail: self.keep_details.then(|| Rc::new(node)), ..record },
+            resource_version,
+        ))
     }
 }
 
@@ -146,8 +207,9 @@ impl Decoder for NodeDecoder {
         }
     }
 
-    fn query(&self, path: &str) -> String {
+    fn query(&self, path: &str, watch: bool) -> String {
         match self.format {
+            Format::Table(_) if watch || self.lists_metadata => path::with(path, "includeObject", "Metadata"),
             Format::Table(_) => path::with(path, "includeObject", "None"),
             Format::Nodes => path.to_owned(),
         }

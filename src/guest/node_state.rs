@@ -9,9 +9,11 @@ use tokio::time::Instant;
 
 use super::SlimNode;
 use super::api_servers::{ApiServers, ServerVersion};
+use super::groupings::Groupings;
 use super::node::NodeRecord;
 use crate::k8s::Change;
 use crate::kubelet::NodeCounts;
+use crate::kubelet::pool_census::PoolGroup;
 
 /// How long a slow `/version` may hold back a complete list.
 const VERSION_TIMEOUT: Duration = Duration::from_secs(3);
@@ -39,6 +41,7 @@ pub struct NodeState {
     pub is_interrupted: bool,
     /// How often they have been listed after that. Each time, the API server may be a new one.
     pub recoveries: u32,
+    groupings: Groupings,
     api_servers: ApiServers,
     version: VersionState,
 }
@@ -67,6 +70,22 @@ impl NodeState {
         self.census().filter(|_| !self.is_interrupted)
     }
 
+    /// `None` until the nodes' metadata has been read.
+    pub fn pool_groups(&self) -> Option<Vec<PoolGroup>> {
+        self.groupings.count(&self.counts).filter(|_| self.is_current())
+    }
+
+    /// Only once there is a census, which must never wait for the metadata.
+    pub(super) fn needs_metadata(&self) -> bool {
+        self.is_current() && !self.is_interrupted && !self.groupings.is_complete(&self.counts)
+    }
+
+    pub(super) fn add_metadata(&mut self, nodes: Vec<NodeRecord>) {
+        for node in nodes {
+            self.groupings.set_if_absent(&self.counts, &node.name, node.grouping.unwrap_or_default());
+        }
+    }
+
     pub(super) fn absorb(&mut self, change: Change<NodeRecord>, now: Instant) -> bool {
         match change {
             Change::Listed(nodes) => {
@@ -75,16 +94,20 @@ impl NodeState {
             }
             Change::Applied(node) => {
                 let count_changed = self.counts.set(&node.name, node.bucket);
+                let pool_changed = node
+                    .grouping
+                    .is_some_and(|grouping| self.groupings.set(&self.counts, &node.name, grouping));
                 match node.detail.filter(|detail| self.nodes.get(&node.name) != Some(detail)) {
                     Some(detail) => {
                         self.nodes.insert(node.name, detail);
                         true
                     }
-                    None => count_changed,
+                    None => count_changed || pool_changed,
                 }
             }
             Change::Deleted(node) => {
                 self.nodes.remove(&node.name);
+                self.groupings.take(&node.name);
                 self.counts.remove(&node.name)
             }
             Change::Failed(_) => {
@@ -98,6 +121,14 @@ impl NodeState {
 
     fn replace_nodes(&mut self, nodes: Vec<NodeRecord>, now: Instant) {
         self.counts = nodes.iter().map(|node| (&node.name, node.bucket)).collect();
+        let mut known = std::mem::take(&mut self.groupings);
+        for node in &nodes {
+            // After a gap in the watch, any label may have changed.
+            let kept = || known.take(&node.name).filter(|_| !self.is_interrupted);
+            if let Some(grouping) = node.grouping.clone().or_else(kept) {
+                self.groupings.set(&self.counts, &node.name, grouping);
+            }
+        }
         self.nodes = nodes.into_iter().filter_map(|node| Some((node.name, node.detail?))).collect();
         let may_be_new_server = self.is_interrupted && self.version == VersionState::Confirmed;
         if self.version == VersionState::NotAsked || may_be_new_server {
@@ -145,7 +176,7 @@ mod tests {
     use crate::kubelet::Bucket;
 
     fn node(version: &str) -> NodeRecord {
-        NodeRecord { name: "node".into(), bucket: Bucket::of(version), detail: None }
+        NodeRecord { name: "node".into(), bucket: Bucket::of(version), grouping: None, detail: None }
     }
 
     fn list(state: &mut NodeState) -> bool {

@@ -20,6 +20,8 @@ use crate::k8s::{
 
 /// How often the watch's result is checked against a new list.
 const AUDIT_PERIOD: Duration = Duration::from_secs(600);
+/// Lets the verdict be written before the pools are read.
+const METADATA_DELAY: Duration = Duration::from_millis(500);
 
 pub struct NodeWatch {
     client: Client,
@@ -65,8 +67,9 @@ impl NodeWatch {
         // Tasks of their own, so that neither a heartbeat nor a timer wakes the cluster's controllers.
         // They only read, and end with this future.
         let watch = Rc::new(self);
-        let parts: [LocalBoxFuture<Infallible>; 3] = [
-            Box::pin(watch.clone().follow_nodes(lists)),
+        let parts: [LocalBoxFuture<Infallible>; 4] = [
+            Box::pin(watch.clone().follow_nodes(lists.clone())),
+            Box::pin(watch.clone().read_metadata(lists)),
             Box::pin(watch.clone().follow_version()),
             Box::pin(watch.enforce_deadlines()),
         ];
@@ -101,6 +104,28 @@ impl NodeWatch {
                 let problem_changed = state.set_problem(self.reachability.problem());
                 nodes_changed || problem_changed
             });
+        }
+    }
+
+    /// Reads the pools of the nodes that a bare Table has listed. From then on, the watch brings them.
+    async fn read_metadata(self: Rc<Self>, lists: ListLimiter) -> Infallible {
+        loop {
+            _ = self.state.subscribe().wait_for(NodeState::needs_metadata).await;
+            sleep(METADATA_DELAY).await;
+            let recoveries = self.state.borrow().recoveries;
+            let list = Watcher::list_once(
+                &self.client,
+                path::collection::<Node>(""),
+                self.decoder.listing_metadata(),
+            );
+            match Box::pin(lists.admit(list)).await {
+                Ok(nodes) if self.state.borrow().recoveries == recoveries => {
+                    self.state.send_modify(|state| state.add_metadata(nodes));
+                }
+                Ok(_) => {}
+                Err(error) => tracing::debug!(%error, "cannot read the nodes' pools, and will retry"),
+            }
+            sleep(self.reachability.grace() / 2).await;
         }
     }
 

@@ -7,6 +7,8 @@ use serde::Deserialize;
 
 use crate::k8s::Selector;
 use crate::kubelet::Bucket;
+use crate::kubelet::pool_census::Grouping;
+use crate::providers::{OWNER_ANNOTATION, pool_of_node};
 
 /// vCluster invents Nodes, and gives them its own API server's version. The label is not in a Table.
 pub const FAKE_OS_IMAGE: &str = "Fake Kubernetes Image";
@@ -28,7 +30,7 @@ pub struct Metadata {
     pub(super) resource_version: String,
     pub uid: String,
     pub labels: BTreeMap<String, String>,
-    /// The Node watch's decoder keeps only ours.
+    /// The Node watch's decoder keeps only ours, and the one that names a pool.
     pub(super) annotations: BTreeMap<String, String>,
 }
 
@@ -60,6 +62,7 @@ pub struct NodeInfo {
     pub kubelet_version: String,
     pub os_image: String,
     pub kernel_version: String,
+    pub container_runtime_version: String,
     #[serde(rename = "bootID")]
     pub boot_id: String,
 }
@@ -95,7 +98,9 @@ impl SlimNode {
 
     /// Drops what nothing reads, before the node is kept.
     pub(super) fn trim(&mut self) {
-        self.metadata.annotations.retain(|key, _| key.starts_with("plimsoll.dev/"));
+        self.metadata
+            .annotations
+            .retain(|key, _| key.starts_with("plimsoll.dev/") || key == OWNER_ANNOTATION);
         self.status.conditions.retain(|condition| condition.r#type == "Ready");
         self.status.conditions.truncate(1);
         self.status.conditions.shrink_to_fit();
@@ -117,6 +122,7 @@ impl SlimNode {
             &info.kubelet_version,
             &info.os_image,
             &info.kernel_version,
+            &info.container_runtime_version,
             &info.boot_id,
         ];
         let strings = entries.chain(taints).chain(conditions).chain(fields);
@@ -132,6 +138,11 @@ impl SlimNode {
         } else {
             Bucket::of(&info.kubelet_version)
         }
+    }
+
+    pub fn grouping(&self, pool_label: Option<&str>) -> Grouping {
+        let pool = pool_of_node(pool_label, |key| self.label(key), self.annotation(OWNER_ANNOTATION));
+        Grouping::new(pool, &self.status.node_info.container_runtime_version)
     }
 
     pub fn readiness(&self) -> Option<&NodeCondition> {

@@ -115,12 +115,14 @@ async fn serve(
     let is_needed = |hcp: Option<&HostedControlPlane>| {
         !environment.enabled.is_empty() || hcp.is_some_and(|hcp| has_leftovers(environment, hcp))
     };
+    let pools = || fleet.pools.as_ref().map(|pools| pools.track(key));
     let (last_error, send_down_error) = watch::channel(None);
     let send_down = SendDown {
         mode: environment.mode,
         clients: &environment.clients,
         hc: hc.clone(),
         hcp: hcp.clone(),
+        pools: pools(),
         is_needed: &is_needed,
         last_error,
     };
@@ -132,6 +134,7 @@ async fn serve(
         environment,
         hc: hc.clone(),
         hcp: hcp.clone(),
+        pools: pools(),
         freshness: freshness.clone(),
         management: &fleet.management,
         send_down_error,

@@ -15,6 +15,7 @@ pub use supervisor::supervise;
 use crate::hcco::Environment;
 use crate::hostedcluster::verdict;
 use crate::k8s::{Index, Key, WatchHealth};
+use crate::providers::PoolIndex;
 use crate::shard::{Confirmation, SHARDS, Shard, shard_of};
 
 /// What every cluster's task shares.
@@ -22,6 +23,8 @@ pub struct Fleet {
     pub environment: Environment,
     pub clusters: Rc<Index<HostedCluster>>,
     pub control_planes: Rc<Index<HostedControlPlane>>,
+    /// Present when pools are judged.
+    pub pools: Option<Rc<PoolIndex>>,
     /// The namespaces of the clusters to serve. Empty means all.
     pub namespaces: Vec<String>,
     /// Present when guests' controllers run in processes of their own.

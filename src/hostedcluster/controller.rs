@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use kube::ResourceExt;
 use plimsoll_api::conditions::{self, ConditionStatus, KUBELET_VERSION_SKEW_SUPPORTED};
 use plimsoll_api::{HostedCluster, HostedControlPlane};
 use tokio::sync::watch;
@@ -16,7 +17,8 @@ use crate::hcco::{Assessment, Environment, Freshness, FreshnessTracker, Stalenes
 use crate::k8s::events::{Event, EventRecorder};
 use crate::k8s::{Action, Driver, Error, HealthChanges, Reconciler, Tracked, WatchHealth};
 use crate::message::Reason;
-use crate::settings::Notice;
+use crate::providers::TrackedPools;
+use crate::settings::{Notice, excluded_pools};
 use crate::shard::lease::Coverage;
 use crate::shard::{Confirmation, Confirmed};
 use crate::telemetry::series::Series;
@@ -32,6 +34,7 @@ pub struct StatusController<'a> {
     pub environment: &'a Environment,
     pub hc: Tracked<HostedCluster>,
     pub hcp: Tracked<HostedControlPlane>,
+    pub pools: Option<TrackedPools>,
     pub freshness: FreshnessTracker,
     pub management: &'a WatchHealth,
     pub send_down_error: watch::Receiver<Option<Error>>,
@@ -88,8 +91,12 @@ impl Reconciler for StatusReconciler<'_> {
             Stored { mode, hc: &hc, placement, default_enforcement: environment.default_enforcement };
         let management = self.assess_management(now);
         let report = management.and(self.inputs.freshness.assess(now));
-        let observer =
-            Observer::Manager { freshness: &report.freshness, send_down_error: send_down_error.as_ref() };
+        let pools = self.inputs.pools.as_mut().map(|pools| pools.read(excluded_pools(hc.annotations())));
+        let observer = Observer::Manager {
+            freshness: &report.freshness,
+            pools: pools.as_ref(),
+            send_down_error: send_down_error.as_ref(),
+        };
         let evidence = trust::decide(stored, observer, wall_clock);
 
         let findings = self.findings(stored, &evidence, &report.freshness);
@@ -105,7 +112,8 @@ impl Reconciler for StatusReconciler<'_> {
             .requeue_at(basis.until.map(|until| time_to_confirm_again(now, until)))
             .requeue_at(evidence.paused.as_ref().and_then(|paused| paused.pause.review_at(wall_clock)));
 
-        if let Some(until) = self.delay_before_waiting(&report.freshness).filter(|until| *until > now)
+        if let Some(until) =
+            self.delay_before_waiting(&report.freshness, &evidence).filter(|until| *until > now)
             && evidence.obstacle().is_none()
             && status::starts_waiting(&hc.status.conditions, &findings.conditions)
         {
@@ -128,6 +136,7 @@ impl Reconciler for StatusReconciler<'_> {
             () = self.inputs.hc.changed() => {}
             () = self.inputs.hcp.changed() => {}
             () = self.inputs.freshness.changed() => {}
+            () = TrackedPools::changed(&mut self.inputs.pools) => {}
             Ok(()) = self.inputs.send_down_error.changed() => {}
             () = self.management_changes.changed() => {}
         }
@@ -193,10 +202,13 @@ impl StatusReconciler<'_> {
     }
 
     /// Until when a status that would only say "waiting" is not written.
-    fn delay_before_waiting(&self, freshness: &Freshness) -> Option<Instant> {
+    fn delay_before_waiting(&self, freshness: &Freshness, evidence: &Evidence) -> Option<Instant> {
+        let after_change = self.differs_since.map(|since| since + WAITING_DELAY);
+        let pools_are_on_their_way = evidence.trusted().is_ok() && matches!(evidence.pools(), Some(Err(_)));
         match freshness {
             Freshness::Unconfirmed => Some(self.started + WAITING_DELAY),
-            Freshness::Updating { .. } => self.differs_since.map(|since| since + WAITING_DELAY),
+            Freshness::Updating { .. } => after_change,
+            Freshness::Current if pools_are_on_their_way => after_change,
             Freshness::Current | Freshness::Stale(_) => None,
         }
     }

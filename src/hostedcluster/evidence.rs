@@ -6,9 +6,9 @@ use plimsoll_api::census::KubeletCensus;
 use super::placement::NoPlacement;
 use crate::k8s::Key;
 use crate::k8s::conditions::timestamp;
-use crate::kubelet::SkewPolicy;
+use crate::kubelet::{Pools, SkewPolicy};
 use crate::message::{Reason, Verdict};
-use crate::settings::{Enforcement, InvalidSetting, Pause, Settings};
+use crate::settings::{Annotations, Enforcement, Fields, InvalidSetting, Pause, Settings};
 
 /// A name or setting that cannot be used.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -36,6 +36,8 @@ pub struct Evidence {
     pub misconfigured: Option<Misconfigured>,
     /// A census of a reachable guest, taken with today's settings. The error is an Unknown.
     pub(super) census: Result<KubeletCensus, Verdict>,
+    /// `None` where pools are not judged. The error is an Unknown.
+    pub(super) pools: Option<Result<Pools, Verdict>>,
     /// The oldest kubelet as last known.
     pub oldest: Option<Version>,
     /// The guest has not been shown to be without our admission policy.
@@ -43,6 +45,29 @@ pub struct Evidence {
 }
 
 impl Evidence {
+    /// For a cluster that has no HostedCluster.
+    pub fn without_settings(census: Result<KubeletCensus, Verdict>) -> Self {
+        Self {
+            settings: Settings::parse(&Fields::default(), &Annotations::new()),
+            enforcement: Enforcement::Off,
+            paused: None,
+            misconfigured: None,
+            oldest: census.as_ref().ok().and_then(|census| census.oldest),
+            census,
+            pools: None,
+            may_have_policy: false,
+        }
+    }
+
+    /// For a command that has just read the guest itself.
+    pub fn with_own_census(self, census: KubeletCensus) -> Self {
+        Self { paused: None, oldest: census.oldest, census: Ok(census), ..self }
+    }
+
+    pub fn pools(&self) -> Option<Result<&Pools, Verdict>> {
+        Some(self.pools.as_ref()?.as_ref().map_err(Clone::clone))
+    }
+
     /// Where the setting is invalid, every verdict is Unknown whatever this gives.
     pub fn skew_policy(&self) -> SkewPolicy {
         let policy = self.settings.skew_policy.clone().ok().flatten().unwrap_or_default();

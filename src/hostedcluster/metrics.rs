@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use plimsoll_api::census::KubeletCensus;
-use plimsoll_api::conditions::{Condition, ConditionStatus};
+use plimsoll_api::conditions::{self, Condition, ConditionStatus, MINIMUM_KUBELET_VERSION_ENFORCED};
 
 use super::Evidence;
 use super::status::Findings;
@@ -27,6 +27,16 @@ static SKEW: Gauge = Gauge {
     name: "plimsoll_kubelet_skew_minors",
     help: "How many minors the oldest kubelet is behind the newest API server.",
     labels: &[],
+};
+static POOL: Gauge = Gauge {
+    name: "plimsoll_nodepool_template_info",
+    help: "The kubelet that each counted pool would start.",
+    labels: &["kind", "pool", "version"],
+};
+static ENFORCEMENT: Gauge = Gauge {
+    name: "plimsoll_kubelet_enforcement_info",
+    help: "The reason of the MinimumKubeletVersionEnforced condition.",
+    labels: &["reason"],
 };
 static CONDITION: Gauge = Gauge {
     name: "plimsoll_hostedcluster_condition",
@@ -53,6 +63,8 @@ pub fn of_cluster(
     // A cluster that is being deleted turns Unknown as a matter of course, which is nothing to alert on.
     let is_shown = |condition: &&Condition| !is_deleted || condition.status != ConditionStatus::Unknown;
     samples.extend(findings.conditions.iter().filter(is_shown).flat_map(of_condition));
+    let enforced = conditions::find(&findings.conditions, MINIMUM_KUBELET_VERSION_ENFORCED).filter(is_shown);
+    samples.extend(enforced.map(|condition| ENFORCEMENT.sample(&[&condition.reason], 1)));
     samples.extend(last_rollback.map(|time| LAST_ROLLBACK.sample(&[], time.timestamp() as f64)));
     samples
 }
@@ -68,6 +80,10 @@ fn of_evidence(evidence: &Evidence) -> Vec<Sample> {
     let mut samples = vec![PAUSED.sample(&[], u8::from(evidence.paused.is_some()))];
     samples.extend(evidence.oldest.map(|oldest| OLDEST.sample(&[&oldest.to_string()], 1)));
     samples.extend(floor.map(|floor| MINIMUM.sample(&[&floor.to_string()], 1)));
+    for pool in evidence.pools().into_iter().flatten().flat_map(|pools| &pools.pools) {
+        let version = pool.version.map_or("unknown".into(), |version| version.to_string());
+        samples.push(POOL.sample(&[&pool.kind, &pool.name, &version], 1));
+    }
     // Without a census these are absent, because a zero would read as safe.
     if let Ok(census) = evidence.trusted() {
         samples.extend(node_counts(census));

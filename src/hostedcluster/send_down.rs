@@ -14,8 +14,10 @@ use tokio::sync::watch;
 
 use super::placement::{self, Placement};
 use crate::k8s::{Action, Driver, Error, Key, Observed, PriorityClients, Reconciler, Tracked, path, write};
-use crate::mode::{Mode, creator};
-use crate::settings::Pause;
+use crate::kubelet::Pools;
+use crate::mode::{Mode, creator, set_stored_pools};
+use crate::providers::TrackedPools;
+use crate::settings::{Pause, excluded_pools};
 
 const FIELD_MANAGER: &str = "plimsoll-hostedcluster";
 
@@ -24,6 +26,7 @@ pub struct SendDown<'a> {
     pub clients: &'a PriorityClients,
     pub hc: Tracked<HostedCluster>,
     pub hcp: Tracked<HostedControlPlane>,
+    pub pools: Option<TrackedPools>,
     /// Whether any controller needs the settings of this control plane, or needs one to exist.
     pub is_needed: &'a dyn Fn(Option<&HostedControlPlane>) -> bool,
     /// Why the last attempt failed.
@@ -36,7 +39,8 @@ impl Reconciler for SendDown<'_> {
     async fn reconcile(&mut self) -> Result<Action, Error> {
         self.hcp.read();
         let Some(hc) = self.hc.read() else { return Ok(Action::await_change()) };
-        let outcome = self.send(&hc).await;
+        let pools = self.pools.as_mut().map(|pools| pools.read(excluded_pools(hc.annotations())));
+        let outcome = self.send(&hc, pools.as_ref()).await;
         let error = outcome.clone().err().filter(|error| !error.is_conflict());
         if *self.last_error.borrow() != error {
             self.last_error.send_replace(error);
@@ -48,6 +52,7 @@ impl Reconciler for SendDown<'_> {
         tokio::select! {
             () = self.hc.changed() => {}
             () = self.hcp.changed() => {}
+            () = TrackedPools::changed(&mut self.pools) => {}
         }
     }
 }
@@ -57,17 +62,18 @@ impl SendDown<'_> {
         Driver::new("hostedcluster").run(&mut self).await
     }
 
-    /// Returns whether it wrote.
-    async fn send(&self, hc: &Observed<HostedCluster>) -> Result<bool, Error> {
+    /// Returns whether it wrote. The pools go in the same write as the floor, which they allow to be armed.
+    async fn send(&self, hc: &Observed<HostedCluster>, pools: Option<&Pools>) -> Result<bool, Error> {
         let place = self.hcp.key();
         let paused = Pause::of_cluster(hc, Utc::now()).is_some();
         match placement::find(self.mode, hc, &self.hcp.index().all(&place.namespace)) {
             Placement::Found(hcp) if hcp.metadata.deletion_timestamp.is_none() => {
-                let wanted = if (self.is_needed)(Some(&hcp)) {
+                let mut wanted = if (self.is_needed)(Some(&hcp)) {
                     self.mode.with_settings(&hcp, hc, paused)
                 } else {
                     self.mode.without_settings(&hcp)
                 };
+                set_stored_pools(&mut wanted, pools);
                 self.hcp
                     .update(self.clients.pick(placement::serves(&hcp, hc)), FIELD_MANAGER, &hcp, &wanted)
                     .await
@@ -77,7 +83,9 @@ impl SendDown<'_> {
                     && hc.metadata.deletion_timestamp.is_none()
                     && (self.is_needed)(None) =>
             {
-                self.create(&self.mode.with_settings(&blank(self.hc.key(), place), hc, paused)).await
+                let mut hcp = self.mode.with_settings(&blank(self.hc.key(), place), hc, paused);
+                set_stored_pools(&mut hcp, pools);
+                self.create(&hcp).await
             }
             // Two clusters raced for one namespace, and this one lost.
             Placement::Unusable(_) if self.mode.creates_control_planes() && hc.decode_error.is_none() => {

@@ -4,7 +4,8 @@ use plimsoll_api::HostedCluster;
 use plimsoll_api::conditions::ConditionStatus::{False, True, Unknown};
 use plimsoll_api::conditions::{
     self, Condition, KUBELET_VERSION_SKEW_SUPPORTED, KUBELETS_ALLOW_UPGRADE,
-    MINIMUM_KUBELET_VERSION_ENFORCED, MINIMUM_KUBELET_VERSION_SATISFIED, VALID_CONFIGURATION,
+    MINIMUM_KUBELET_VERSION_ENFORCED, MINIMUM_KUBELET_VERSION_SATISFIED, NODE_POOL_VERSIONS_SUPPORTED,
+    VALID_CONFIGURATION,
 };
 
 use super::Evidence;
@@ -22,6 +23,7 @@ pub fn is_verdict(mode: Mode, type_: &str) -> bool {
         KUBELET_VERSION_SKEW_SUPPORTED,
         KUBELETS_ALLOW_UPGRADE,
         MINIMUM_KUBELET_VERSION_ENFORCED,
+        NODE_POOL_VERSIONS_SUPPORTED,
     ];
     always.contains(&type_) || type_ == VALID_CONFIGURATION && mode.writes_valid_configuration()
 }
@@ -45,7 +47,8 @@ pub fn all(mode: Mode, evidence: &Evidence) -> Vec<Condition> {
         (KUBELETS_ALLOW_UPGRADE, allow_upgrade(evidence)),
         (MINIMUM_KUBELET_VERSION_ENFORCED, enforced(evidence)),
     ];
-    let ours = verdicts.iter().filter(|(type_, _)| is_verdict(mode, type_));
+    let pools = pools_supported(evidence).map(|verdict| (NODE_POOL_VERSIONS_SUPPORTED, verdict));
+    let ours = verdicts.iter().chain(&pools).filter(|(type_, _)| is_verdict(mode, type_));
     ours.map(|(type_, verdict)| verdict.condition(type_)).collect()
 }
 
@@ -55,37 +58,74 @@ pub fn satisfied(evidence: &Evidence) -> Verdict {
             Verdict::new(False, Reason::InvalidMinimum, error.to_string())
         }
         (_, Some(obstacle)) => obstacle,
-        (Ok(Some(floor)), None) => ask(evidence, Rule::Minimum(*floor)),
+        (Ok(Some(floor)), None) => ask_nodes(evidence, Rule::Minimum(*floor)),
         (Ok(None) | Err(_), None) => Verdict::new(True, Reason::NoMinimum, NO_MINIMUM),
     }
 }
 
+/// What a command is told: the rule must hold for the nodes, and for the pools' templates.
 pub fn ask(evidence: &Evidence, rule: Rule) -> Verdict {
+    match evidence.trusted() {
+        Ok(census) => ask_pools(evidence, &[rule]).into_iter().fold(rule.ask(census), Verdict::and),
+        Err(unknown) => unknown,
+    }
+}
+
+fn ask_nodes(evidence: &Evidence, rule: Rule) -> Verdict {
     evidence.trusted().map_or_else(|unknown| unknown, |census| rule.ask(census))
 }
 
+fn ask_pools(evidence: &Evidence, rules: &[Rule]) -> Option<Verdict> {
+    Some(evidence.pools()?.map_or_else(|unknown| unknown, |pools| pools.ask(rules)))
+}
+
 pub fn skew_supported(evidence: &Evidence) -> Verdict {
-    let policy = evidence.skew_policy();
-    against_api_servers(evidence, |oldest, newest| Rule::Skew { policy, oldest, newest })
+    skew_rule(evidence).map_or_else(|unknown| unknown, |rule| ask_nodes(evidence, rule))
 }
 
 pub fn allow_upgrade(evidence: &Evidence) -> Verdict {
-    let policy = evidence.skew_policy();
-    against_api_servers(evidence, |_, newest| Rule::Upgrade { policy, to: newest.next() })
-}
-
-fn against_api_servers(evidence: &Evidence, rule: impl Fn(Minor, Minor) -> Rule) -> Verdict {
-    let census = match evidence.trusted() {
-        Ok(census) => census,
+    let rule = match api_servers(evidence) {
+        Ok((_, newest)) => Rule::Upgrade { policy: evidence.skew_policy(), to: newest.next() },
         Err(unknown) => return unknown,
     };
-    let Some(newest) = census.api_server else {
-        return Verdict::waiting("The guest's /version has not given the API server's version.");
-    };
-    rule(Minor::of(census.oldest_api_server.unwrap_or(newest)), Minor::of(newest)).ask(census)
+    match ask_nodes(evidence, rule) {
+        nodes if nodes.status == True => ask_pools(evidence, &[rule]).into_iter().fold(nodes, Verdict::and),
+        nodes => nodes,
+    }
 }
 
-fn enforced(evidence: &Evidence) -> Verdict {
+/// `None` where pools are not judged.
+pub fn pools_supported(evidence: &Evidence) -> Option<Verdict> {
+    let pools = evidence.pools()?;
+    let judge = || {
+        let skew = skew_rule(evidence)?;
+        let pools = pools?;
+        Ok(match &evidence.settings.floor {
+            Ok(floor) => pools.ask(&Vec::from_iter(floor.map(Rule::Minimum).into_iter().chain([skew]))),
+            Err(error) => Verdict::unknown(Reason::InvalidSetting, error.to_string()).and(pools.ask(&[skew])),
+        })
+    };
+    Some(judge().unwrap_or_else(|unknown| unknown))
+}
+
+fn skew_rule(evidence: &Evidence) -> Result<Rule, Verdict> {
+    api_servers(evidence).map(|(oldest, newest)| Rule::Skew {
+        policy: evidence.skew_policy(),
+        oldest,
+        newest,
+    })
+}
+
+/// The oldest and the newest.
+pub fn api_servers(evidence: &Evidence) -> Result<(Minor, Minor), Verdict> {
+    let census = evidence.trusted()?;
+    let newest = census.api_server;
+    let newest = newest
+        .ok_or_else(|| Verdict::waiting("The guest's /version has not given the API server's version."))?;
+    Ok((Minor::of(census.oldest_api_server.unwrap_or(newest)), Minor::of(newest)))
+}
+
+pub fn enforced(evidence: &Evidence) -> Verdict {
     let floor = match (evidence.obstacle(), &evidence.settings.floor) {
         (Some(obstacle), _) => return obstacle,
         (None, Err(error)) => return Verdict::unknown(Reason::InvalidSetting, error.to_string()),

@@ -86,7 +86,7 @@ impl Client {
             deadline,
             connector: transport::connector(&config, peer == Peer::Guest, deadline)?,
             base: config.base_uri_layer(),
-            auth: config.auth_layer().context("its credentials are unusable")?,
+            auth: auth_layer(&config)?,
             headers: config.extra_headers_layer().context("its impersonation settings are unusable")?,
         };
         Ok(Self {
@@ -314,6 +314,19 @@ async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, Error> {
         tokio::task::consume_budget().await;
     }
     Ok(Some(chunk))
+}
+
+/// kube panics if a plugin gives a token that does not fit in a header, and has no way to ask for it first.
+fn auth_layer(config: &kube::Config) -> anyhow::Result<Option<AuthLayer>> {
+    let build = || config.auth_layer().context("its credentials are unusable");
+    if config.auth_info.exec.is_none() && config.auth_info.auth_provider.is_none() {
+        return build();
+    }
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| {}));
+    let layer = std::panic::catch_unwind(std::panic::AssertUnwindSafe(build));
+    std::panic::set_hook(report_panic);
+    layer.ok().context("its credential plugin's token holds characters that a token cannot")?
 }
 
 /// The parser's message is dropped, because it quotes the body.

@@ -50,8 +50,14 @@ pub fn decode(bytes: &[u8]) -> Result<String, InvalidFile> {
 
 /// Every document that is neither null nor empty.
 pub fn documents(text: &str) -> Result<Vec<Value>, InvalidFile> {
+    // The limit grows with the text, so that a big file passes and an alias bomb does not.
+    documents_within(text, text.len() + 100_000)
+}
+
+/// `max_values` counts YAML's values, with aliases expanded.
+pub fn documents_within(text: &str, max_values: usize) -> Result<Vec<Value>, InvalidFile> {
     let text = text.trim_start_matches('\u{feff}');
-    let as_yaml = || serde_saphyr::from_multiple_with_options(text, options(text.len()));
+    let as_yaml = || serde_saphyr::from_multiple_with_options(text, options(max_values, text.len()));
     let mut documents: Vec<Value> = if text.trim_start().starts_with('{') {
         // A JSON stream needs no separators. What only looks like one may still be flow-style YAML.
         let as_json: Result<_, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
@@ -65,9 +71,7 @@ pub fn documents(text: &str) -> Result<Vec<Value>, InvalidFile> {
     Ok(documents)
 }
 
-/// The limits grow with the text's size, so that a big file passes and an alias bomb does not.
-pub fn options(bytes: usize) -> serde_saphyr::Options {
-    let size = bytes + 100_000;
+pub fn options(max_values: usize, bytes: usize) -> serde_saphyr::Options {
     serde_saphyr::options! {
         duplicate_keys: DuplicateKeyPolicy::LastWins,
         emit_comments: false,
@@ -75,10 +79,10 @@ pub fn options(bytes: usize) -> serde_saphyr::Options {
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_depth: 128,
-            max_documents: size,
-            max_nodes: size,
-            max_events: size * 2,
-            max_total_scalar_bytes: size * 4,
+            max_documents: max_values,
+            max_nodes: max_values,
+            max_events: max_values * 2,
+            max_total_scalar_bytes: (bytes + 100_000) * 4,
             max_reader_input_bytes: None,
             enforce_alias_anchor_ratio: false,
         },

@@ -10,10 +10,10 @@ pub enum InvalidFloor {
     #[error("{} is not a Kubernetes version: use the form 1.32.0.", quote(.0))]
     Malformed(String),
     #[error(
-        "{} is not a Kubernetes version: OpenShift {openshift} is Kubernetes 1.{minor}, so use 1.{minor}.0.",
+        "{} is not a Kubernetes version: OpenShift {openshift} is Kubernetes {minor}, so use {minor}.0.",
         quote(typed)
     )]
-    OpenShift { typed: String, openshift: Minor, minor: u32 },
+    OpenShift { typed: String, openshift: Minor, minor: Minor },
 }
 
 /// Reads `1.30.0`, `v1.30.0` or `1.30`.
@@ -26,16 +26,8 @@ pub fn parse(typed: &str) -> Result<Version, InvalidFloor> {
     if version.major == 1 {
         return Ok(version);
     }
-    let minor = kubernetes_minor_of_openshift(version.major, version.minor).ok_or_else(malformed)?;
+    let minor = Minor::of_openshift(version).ok_or_else(malformed)?;
     Err(InvalidFloor::OpenShift { typed: typed.into(), openshift: Minor::of(version), minor })
-}
-
-fn kubernetes_minor_of_openshift(major: u32, minor: u32) -> Option<u32> {
-    match major {
-        4 => Some(minor + 13),
-        5 => Some(minor + 36),
-        _ => None,
-    }
 }
 
 #[cfg(test)]

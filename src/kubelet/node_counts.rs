@@ -64,6 +64,15 @@ impl NodeCounts {
         true
     }
 
+    /// The node's name as it is kept here, for sharing.
+    pub fn name(&self, name: &str) -> Option<&Rc<str>> {
+        self.nodes.get_key_value(name).map(|(name, _)| name)
+    }
+
+    pub fn bucket(&self, name: &str) -> Option<Bucket> {
+        self.nodes.get(name).copied()
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &Rc<str>> {
         self.nodes.keys()
     }

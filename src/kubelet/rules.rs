@@ -23,7 +23,7 @@ impl Rule {
         Self::Skew { policy, oldest: minor, newest: minor }
     }
 
-    fn is_too_old(self, kubelet: Version) -> bool {
+    pub fn is_too_old(self, kubelet: Version) -> bool {
         match self {
             Self::Minimum(floor) => kubelet < floor,
             Self::Skew { policy, newest: to, .. } | Self::Upgrade { policy, to } => {
@@ -32,7 +32,7 @@ impl Rule {
         }
     }
 
-    fn is_too_new(self, kubelet: Version) -> bool {
+    pub fn is_too_new(self, kubelet: Version) -> bool {
         matches!(self, Self::Skew { oldest, .. } if Minor::of(kubelet) > oldest)
     }
 

@@ -47,9 +47,13 @@ pub fn for_gates(common: &Common, mode: Mode) -> anyhow::Result<(Controllers, Co
         worker_image: options.module_worker_image.clone(),
         unload_timeout: options.module_unload_timeout,
     };
+    let enforcer = enforcement::Enforcer {
+        default: common.default_enforcement,
+        expects_pools: common.gates.is_enabled(Gate::NodePools),
+    };
     let mut all: Vec<(Gate, Rc<dyn GuestController>)> = vec![
         (Gate::MinimumKubeletVersion, Rc::new(oldest_kubelet::OldestKubelet)),
-        (Gate::MinimumKubeletVersion, Rc::new(enforcement::Enforcer { default: common.default_enforcement })),
+        (Gate::MinimumKubeletVersion, Rc::new(enforcer)),
         (
             Gate::OSRollout,
             Rc::new(os_rollout::OsRollout {

@@ -2,10 +2,12 @@
 
 use std::convert::Infallible;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures::future::{LocalBoxFuture, select_all};
 use k8s_openapi::api::coordination::v1::Lease;
 use plimsoll_api::{HostedCluster, HostedControlPlane};
+use plimsoll_featuregates::Gate;
 use tokio::sync::{Notify, mpsc};
 
 use super::{Common, STARTING};
@@ -14,8 +16,12 @@ use crate::guest::{SecretChanges, Source};
 use crate::hcp::{self, Fleet};
 use crate::k8s::{Index, Key, PriorityClients, Proxies, path};
 use crate::mode;
+use crate::providers;
 use crate::shard::lease::{self, Scope};
 use crate::shard::{Confirmations, LeaseTerm, Replica, SHARDS, Shard, shard_of};
+
+/// A start waits this long for the pools, so that a restart need not call them unknown.
+const POOL_LIST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct FleetOptions {
     /// Sorted. Empty means all.
@@ -45,6 +51,7 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
         environment,
         clusters: Index::new(),
         control_planes: Index::new(),
+        pools: common.gates.is_enabled(Gate::NodePools).then(Rc::default),
         namespaces: options.namespaces,
         hcco_leases: options.external_hcco.then(Index::new),
         lease_duration: common.identity.lease_duration,
@@ -61,6 +68,12 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
     let (candidates, queue) = mpsc::unbounded_channel();
 
     let namespaces = if fleet.namespaces.is_empty() { vec![String::new()] } else { fleet.namespaces.clone() };
+    let caches_filled = async || {
+        watches.filled().await;
+        if let Some(pools) = &fleet.pools {
+            _ = tokio::time::timeout(POOL_LIST_TIMEOUT, pools.listed()).await;
+        }
+    };
     let mut parts: Vec<LocalBoxFuture<Infallible>> = Vec::new();
     for namespace in &namespaces {
         let came_or_went = |keys: Vec<Key>| {
@@ -103,14 +116,27 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
             }
         }
     }
+    if let Some(pools) = &fleet.pools {
+        for kind in fleet.environment.mode.pool_kinds() {
+            for namespace in &namespaces {
+                parts.push(Box::pin(providers::follow(
+                    &common.management,
+                    pools,
+                    kind,
+                    namespace,
+                    common.grace,
+                )));
+            }
+        }
+    }
     parts.push(Box::pin(async {
-        watches.filled().await;
+        caches_filled().await;
         common.readiness.clear(STARTING);
         hcp::supervise(fleet.clone(), queue).await
     }));
 
     let hold_shards = async {
-        if !is_active || common.unless_stopped(watches.filled()).await.is_none() {
+        if !is_active || common.unless_stopped(caches_filled()).await.is_none() {
             return common.stopped().await;
         }
         let mut has_work = [false; SHARDS];

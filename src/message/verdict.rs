@@ -26,6 +26,16 @@ impl Verdict {
         Self::unknown(Reason::WaitingForCensus, message)
     }
 
+    /// Both must hold. A False outranks an Unknown, and `self` gives the reason between equals.
+    pub fn and(self, other: Self) -> Self {
+        use ConditionStatus::{False, True, Unknown};
+        match (self.status, other.status) {
+            (False, False) => Self { message: format!("{} {}", self.message, other.message), ..self },
+            (True, False | Unknown) | (Unknown, False) => other,
+            _ => self,
+        }
+    }
+
     pub fn condition(&self, type_: &str) -> Condition {
         Condition::new(type_, self.status, self.reason.as_str(), &self.message)
     }
@@ -76,6 +86,13 @@ reasons! {
     WaitingForNodes = WAITING_FOR_NODES,
     AboveApiServer = ABOVE_API_SERVER,
     Unsupported = UNSUPPORTED,
+    NoPools = NO_POOLS,
+    PoolTooOld = POOL_TOO_OLD,
+    PoolTooNew = POOL_TOO_NEW,
+    PoolVersionUnknown = POOL_VERSION_UNKNOWN,
+    PoolsUnreadable = POOLS_UNREADABLE,
+    WaitingForPools = WAITING_FOR_POOLS,
+    ContextUnreadable = CONTEXT_UNREADABLE,
     RetrievingPayload = RETRIEVING_PAYLOAD,
     RetrievePayloadFailed = RETRIEVE_PAYLOAD_FAILED,
     PayloadLoaded = PAYLOAD_LOADED,

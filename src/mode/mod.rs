@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use plimsoll_api::annotations::{
-    self, CLUSTER, CLUSTER_UID, KUBELET_CENSUS, LAST_PAUSE, MANAGED_BY, OLDEST_KUBELET_VERSION, PAUSED_UNTIL,
-    PLIMSOLL,
+    self, CLUSTER, CLUSTER_UID, KUBELET_CENSUS, KUBELET_POOLS, LAST_PAUSE, MANAGED_BY, NODE_POOLS,
+    OLDEST_KUBELET_VERSION, PAUSED_UNTIL, PLIMSOLL,
 };
 use plimsoll_api::census::KubeletCensus;
 use plimsoll_api::conditions::{self, ConditionStatus};
@@ -21,6 +21,9 @@ pub use detect::{Choice, Undetected, detect};
 use crate::guest::SecretRef;
 use crate::k8s::Key;
 use crate::k8s::write::set_entry;
+use crate::kubelet::Pools;
+use crate::kubelet::pool_census::PoolGroup;
+use crate::providers::{PoolKind, cluster_api, hypershift};
 use crate::settings::{Fields, GuestSettings, Notice, Settings};
 
 /// HyperShift's kubeconfig for clients inside the management cluster.
@@ -69,6 +72,25 @@ pub fn installed(hcp: &HostedControlPlane) -> BTreeSet<&str> {
         .collect()
 }
 
+/// The templates that the manager has stored.
+pub fn stored_pools(hcp: &HostedControlPlane) -> Option<Pools> {
+    serde_json::from_str(hcp.annotations().get(NODE_POOLS)?).ok()
+}
+
+pub fn set_stored_pools(hcp: &mut HostedControlPlane, pools: Option<&Pools>) {
+    set_entry(hcp.annotations_mut(), NODE_POOLS, pools.and_then(|pools| serde_json::to_string(pools).ok()));
+}
+
+/// The census's pools. They are in an annotation in both modes, because the CRDs of 0.1.0 would prune a field.
+pub fn pool_groups(hcp: &HostedControlPlane) -> Vec<PoolGroup> {
+    hcp.annotations().get(KUBELET_POOLS).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}
+
+pub fn set_pool_groups(hcp: &mut HostedControlPlane, groups: &[PoolGroup]) {
+    let json = serde_json::to_string(groups).ok().filter(|_| !groups.is_empty());
+    set_entry(hcp.annotations_mut(), KUBELET_POOLS, json);
+}
+
 impl Mode {
     /// For readers that may not read the CRDs. `neighbours` are the control planes in the cluster's own namespace for them.
     pub fn infer<'a>(
@@ -93,6 +115,15 @@ impl Mode {
     /// HyperShift has its own operator for that.
     pub fn syncs_releases(self) -> bool {
         self == Self::Standalone
+    }
+
+    /// HyperShift's own Cluster API objects only mirror its NodePools.
+    pub fn pool_kinds(self) -> &'static [PoolKind] {
+        use cluster_api::{MACHINE_DEPLOYMENT, MACHINE_POOL, MACHINE_SET};
+        match self {
+            Self::Standalone => &[hypershift::NODE_POOL, MACHINE_DEPLOYMENT, MACHINE_POOL, MACHINE_SET],
+            Self::Hypershift => &[hypershift::NODE_POOL],
+        }
     }
 
     /// The least time between writes of a census that has changed only in its counts and names.

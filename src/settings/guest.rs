@@ -1,7 +1,9 @@
 //! How to reach a guest, and which of its nodes count.
 
 use http::Uri;
-use plimsoll_api::annotations::{CLUSTER_UID, EXCLUDE_NODES, KUBECONFIG_SECRET, LAST_PAUSE, SERVER};
+use plimsoll_api::annotations::{
+    CLUSTER_UID, EXCLUDE_NODES, KUBECONFIG_SECRET, LAST_PAUSE, POOL_LABEL, SERVER,
+};
 
 use super::annotation::{Annotations, InvalidSetting, InvalidValue, MAX_VALUE_BYTES, setting};
 use crate::guest::kubeconfig::https_url;
@@ -14,6 +16,8 @@ pub struct GuestSettings {
     pub secret: Option<(String, Option<String>)>,
     pub server: Option<Uri>,
     pub exclude: Option<Selector>,
+    /// An invalid one is ignored, with a notice, because pool names never change a verdict.
+    pub pool_label: Option<String>,
 }
 
 impl GuestSettings {
@@ -23,8 +27,17 @@ impl GuestSettings {
             secret: setting(annotations, KUBECONFIG_SECRET, secret_and_key)?,
             server: setting(annotations, SERVER, url)?,
             exclude: setting(annotations, EXCLUDE_NODES, |text| Ok(Selector::parse(text)?))?.flatten(),
+            pool_label: pool_label(annotations).ok().flatten(),
         })
     }
+}
+
+pub(super) fn pool_label(annotations: &Annotations) -> Result<Option<String>, InvalidSetting> {
+    setting(annotations, POOL_LABEL, |text| {
+        Selector::is_label_key(text)
+            .then(|| text.into())
+            .ok_or(InvalidValue::Expected("the key of a node label"))
+    })
 }
 
 fn secret_and_key(text: &str) -> Result<(String, Option<String>), InvalidValue> {

@@ -8,7 +8,9 @@ mod pause;
 mod release;
 
 use plimsoll_api::Version;
-use plimsoll_api::annotations::{ENFORCEMENT, GUEST_FEATURES, MINIMUM_KUBELET_VERSION, SKEW_POLICY};
+use plimsoll_api::annotations::{
+    ENFORCEMENT, EXCLUDE_POOLS, GUEST_FEATURES, MINIMUM_KUBELET_VERSION, SKEW_POLICY,
+};
 
 pub use self::annotation::{Annotations, InvalidSetting};
 use self::annotation::{InvalidValue, items, setting};
@@ -103,6 +105,12 @@ impl Settings {
     pub fn opts_in_to(&self, feature: &str) -> bool {
         self.guest_features.contains(&feature)
     }
+}
+
+/// Any text is a valid list. Past the limit on a setting's length, no pool is excluded.
+pub fn excluded_pools(annotations: &Annotations) -> Vec<String> {
+    let names = setting(annotations, EXCLUDE_POOLS, |list| Ok(items(list).map(Into::into).collect()));
+    names.ok().flatten().unwrap_or_default()
 }
 
 fn check_opt_ins(list: &str) -> Result<(), InvalidValue> {

@@ -4,7 +4,8 @@ use std::fmt;
 
 use plimsoll_api::annotations::{MINIMUM_KUBELET_VERSION, OLDEST_KUBELET_VERSION, SETTINGS};
 
-use super::{Annotations, Fields};
+use super::guest::pool_label;
+use super::{Annotations, Fields, InvalidSetting};
 use crate::kubelet::floor;
 use crate::message::quote;
 
@@ -14,6 +15,8 @@ const MAX_NOTICES: usize = 10;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
     UnknownAnnotation(String),
+    /// A setting on which no verdict depends.
+    InvalidAnnotation(InvalidSetting),
     /// The spec gives another floor.
     AnnotationOverridden {
         annotation: String,
@@ -28,6 +31,7 @@ impl Notice {
         let overridden = overridden_floor(fields.floor, annotations.get(MINIMUM_KUBELET_VERSION));
         overridden
             .into_iter()
+            .chain(pool_label(annotations).err().map(Self::InvalidAnnotation))
             .chain(unknown.cloned().map(Self::UnknownAnnotation))
             .take(MAX_NOTICES)
             .collect()
@@ -37,6 +41,7 @@ impl Notice {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::UnknownAnnotation(_) => "UnknownAnnotation",
+            Self::InvalidAnnotation(_) => "InvalidAnnotation",
             Self::AnnotationOverridden { .. } => "AnnotationOverridden",
         }
     }
@@ -62,6 +67,7 @@ impl fmt::Display for Notice {
                 write!(f, "The annotation {} is unknown, and has no effect.", quote(key))?;
                 most_similar_setting(key).map_or(Ok(()), |setting| write!(f, " Did you mean {setting}?"))
             }
+            Self::InvalidAnnotation(error) => error.fmt(f),
             Self::AnnotationOverridden { annotation, field } => write!(
                 f,
                 "The annotation {MINIMUM_KUBELET_VERSION} is {}, and has no effect, because \
@@ -83,6 +89,7 @@ mod tests {
             (None, "plimsoll.dev/min-kubelet-version", "1.32", "mean plimsoll.dev/minimum-kubelet-version?"),
             (None, "plimsoll.dev/Enforcement", "Off", "mean plimsoll.dev/enforcement?"),
             (None, "plimsoll.dev/owner", "me", "has no effect."),
+            (None, "plimsoll.dev/pool-label", "a=b", "use the key of a node label."),
             (None, "example.com/owner", "me", ""),
             (None, OLDEST_KUBELET_VERSION, "1.32.0", ""),
             (None, MINIMUM_KUBELET_VERSION, "1.32", ""),

@@ -41,6 +41,11 @@ pub fn namespace(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }
 
+/// Pods need it, and without kube-controller-manager nothing creates it.
+pub fn default_account(namespace: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": namespace, "name": "default"}})
+}
+
 pub fn secret(namespace: &str, name: &str, key: &str, content: &str) -> Value {
     use base64::Engine;
     json!({

@@ -27,9 +27,7 @@ impl FeatureBed {
         for file in upstream_crds {
             world.guest.api().apply(&objects::from_yaml(&read(shared_data(file))).unwrap()[0]).unwrap();
         }
-        // Pods need it, and no controller creates it.
-        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": "default", "name": "default"}});
-        world.guest.api().create(&account).unwrap();
+        world.guest.api().create(&objects::default_account("default")).unwrap();
         let cluster = world.cluster("a", Some("1.33"));
         cluster.annotate("guest-features", features);
         Self { world, cluster, _controllers: None }

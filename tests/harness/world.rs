@@ -102,10 +102,10 @@ impl World {
     }
 
     /// With the one permission that the chart adds for `externalHcco`.
-    pub fn manager_for_hccos(&self) -> Daemon {
+    pub fn manager_for_hccos(&self, flags: &[&str]) -> Daemon {
         let rules = json!([{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "watch"]}]);
         grant(self.api(), &self.namespace, &self.user(), rules);
-        self.manager(&["--external-hcco"])
+        self.manager(&[&["--external-hcco"], flags].concat())
     }
 
     /// Under the ServiceAccount of deploy/examples/hcco-rbac.yaml.

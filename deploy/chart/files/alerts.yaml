@@ -23,9 +23,23 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.name }} has kubelets too old for the next minor."
           runbook: docs/alerts.md#plimsollkubeletsblockupgrade
+      - alert: PlimsollNodePoolUnsupported
+        expr: max by (namespace, name) (plimsoll_hostedcluster_condition{type="NodePoolVersionsSupported", status="False"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A pool of {{ $labels.namespace }}/{{ $labels.name }} would start a kubelet that is below its minimum or unsupported."
+          runbook: docs/alerts.md#plimsollnodepoolunsupported
+      - alert: PlimsollEnforcementUnsupported
+        expr: max by (namespace, name) (plimsoll_kubelet_enforcement_info{reason="Unsupported"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The minimum of {{ $labels.namespace }}/{{ $labels.name }} cannot be enforced, so a node of any version may join."
+          runbook: docs/alerts.md#plimsollenforcementunsupported
       - alert: PlimsollVerdictUnknown
         expr: |
-          max by (namespace, name) (plimsoll_hostedcluster_condition{type=~"MinimumKubeletVersionSatisfied|KubeletVersionSkewSupported", status="Unknown"}) == 1
+          max by (namespace, name) (plimsoll_hostedcluster_condition{type=~"MinimumKubeletVersionSatisfied|KubeletVersionSkewSupported|NodePoolVersionsSupported", status="Unknown"}) == 1
           unless on (namespace, name) plimsoll_hostedcluster_paused == 1
         for: 15m
         labels: {severity: warning}

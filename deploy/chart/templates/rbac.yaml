@@ -48,6 +48,16 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+{{- if (.Values.featureGates | default dict).NodePools }}
+- apiGroups: [hypershift.openshift.io]
+  resources: [nodepools]
+  verbs: [list, watch]
+{{- if ne .Values.mode "hypershift" }}
+- apiGroups: [cluster.x-k8s.io]
+  resources: [machinedeployments, machinepools, machinesets]
+  verbs: [list, watch]
+{{- end }}
+{{- end }}
 {{- if not .Values.externalHcco }}
 - apiGroups: [""]
   resources: [secrets]

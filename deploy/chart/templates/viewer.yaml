@@ -1,4 +1,4 @@
-# For whoever runs `plimsoll status` and `plimsoll check`. Bind it yourself.
+# For whoever runs `plimsoll status`, `check`, `report` and `plan -A`. Bind it yourself.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "plimsoll.metadata" (list . "-viewer" "" dict) }}

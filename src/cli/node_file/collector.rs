@@ -5,16 +5,15 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 
 use super::lines::Gap;
-use crate::cli::listed_node::ListedNode;
+use crate::cli::listed_node::{ListedNode, NodeRules};
 use crate::guest::SlimNode;
-use crate::k8s::Selector;
 use crate::message::quote;
 
 const MAX_NODES: usize = 500_000;
 const MAX_KEPT_BYTES: usize = 256 << 20;
 
 pub struct Collector<'a> {
-    exclude: Option<&'a Selector>,
+    rules: &'a NodeRules,
     gap: Gap,
     by_name: BTreeMap<String, ListedNode>,
     /// Repeats included, so that an endless input ends.
@@ -23,12 +22,12 @@ pub struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(exclude: Option<&'a Selector>, gap: Gap) -> Self {
-        Self { exclude, gap, by_name: BTreeMap::new(), seen: 0, kept_bytes: 0 }
+    pub fn new(rules: &'a NodeRules, gap: Gap) -> Self {
+        Self { rules, gap, by_name: BTreeMap::new(), seen: 0, kept_bytes: 0 }
     }
 
     pub fn listed(&self, node: SlimNode) -> ListedNode {
-        ListedNode::new(node, self.exclude)
+        ListedNode::new(node, self.rules)
     }
 
     pub fn add(&mut self, node: ListedNode) -> Result<()> {

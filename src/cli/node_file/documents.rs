@@ -32,7 +32,10 @@ pub fn read(text: impl BufRead, nodes: &mut Collector) -> Result<()> {
                 read_yaml(input, &mut reader).map_err(|error| InvalidFile::yaml(&error, lines_before))
             }
             Syntax::FlowYamlOrBadJson(error) => {
-                read_yaml(input, &mut reader).map_err(|_| InvalidFile::json(&error, lines_before))
+                let as_yaml = read_yaml(input, &mut reader);
+                // It is far more often damaged JSON.
+                reader.failure = None;
+                as_yaml.map_err(|_| InvalidFile::json(&error, lines_before))
             }
         };
         // The parsers know neither of these causes, and report only that they were stopped.
@@ -74,7 +77,7 @@ fn read_json(input: impl Read, reader: &mut DocumentReader) -> serde_json::Resul
 }
 
 fn read_yaml(input: impl Read, reader: &mut DocumentReader) -> Result<(), serde_saphyr::Error> {
-    let mut options = yaml::options(u32::MAX as usize);
+    let mut options = yaml::options(u32::MAX as usize, u32::MAX as usize);
     // To let the last value win, the parser would have to hold the whole list.
     options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
     serde_saphyr::with_deserializer_from_reader_with_options(input, options, |parser| {
@@ -127,6 +130,9 @@ impl<R: BufRead> Splitter<R> {
             self.lines += 1;
             if !part.starts_with(b" ") && terminal::is_outside_document(&String::from_utf8_lossy(&part)) {
                 part = b"\n".into();
+            }
+            if part.trim_ascii_end() == b"..." {
+                part = b"---\n".into();
             }
             let is_separator = part
                 .strip_prefix(b"---")

@@ -7,6 +7,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqA
 use serde_json::{Map, Value};
 
 use super::collector::Collector;
+use super::terminal;
 use crate::guest::SlimNode;
 use crate::message::quote;
 
@@ -18,6 +19,8 @@ pub struct DocumentReader<'a, 'b> {
     /// JSON that is cut off does not parse. YAML does, and only a missing `kind` shows it.
     is_json: bool,
     items: usize,
+    /// Whether the document has any field, read or not.
+    has_fields: bool,
     /// Why the parser was stopped.
     pub failure: Option<anyhow::Error>,
 }
@@ -54,7 +57,7 @@ impl Place {
 
 impl<'a, 'b> DocumentReader<'a, 'b> {
     pub fn new(nodes: &'a mut Collector<'b>, is_json: bool) -> Self {
-        Self { nodes, is_json, items: 0, failure: None }
+        Self { nodes, is_json, items: 0, has_fields: false, failure: None }
     }
 
     fn stop_on<E: de::Error>(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<(), E> {
@@ -67,19 +70,31 @@ impl<'a, 'b> DocumentReader<'a, 'b> {
     /// `document` is what is left once its items have been taken.
     fn finish(&mut self, document: &Value) -> Result<()> {
         let has_items = document["items"].is_array();
+        let is_empty = !std::mem::take(&mut self.has_fields) && document.is_object();
         match document["kind"].as_str() {
-            _ if document.is_null() || document.is_array() => {}
-            _ if document.as_object().is_some_and(Map::is_empty) && self.is_json => {}
+            _ if document.is_null() || document.is_array() || is_empty => {}
             Some("Node") => self.add(document)?,
             Some("List" | "NodeList") => ensure!(has_items, "its list has no items"),
             Some(other) => bail!("it holds a {}, not Nodes", quote(other)),
             None if self.is_json && has_items => {}
             None if self.is_json && document["status"].is_object() => self.add(document)?,
             // kubectl prints `kind` after the items.
-            None => bail!("it has no kind, so it is cut off or is not kubectl's output"),
+            None => {
+                bail!("it has no kind, so it is cut off, has other text in it, or is not kubectl's output")
+            }
         }
         let next_page = document["metadata"]["continue"].as_str().unwrap_or_default();
         ensure!(next_page.is_empty(), "it is only one page of a list");
+        Ok(())
+    }
+
+    /// An error message that is indented along with the rest parses as a field.
+    fn check_field(&mut self, key: &str) -> Result<()> {
+        self.has_fields = true;
+        ensure!(
+            !terminal::is_kubectl_error(&format!("{key}:")),
+            "it holds an error from kubectl, so the list is incomplete"
+        );
         Ok(())
     }
 
@@ -140,6 +155,9 @@ impl<'de> Visitor<'de> for Fields<'_, '_, '_> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Value, A::Error> {
         let mut fields = Map::new();
         while let Some(key) = map.next_key::<String>()? {
+            if self.place == Place::Document {
+                self.reader.stop_on(|reader| reader.check_field(&key))?;
+            }
             let Some(place) = self.place.of_field(&key) else {
                 map.next_value::<IgnoredAny>()?;
                 continue;

@@ -1,6 +1,6 @@
 //! A table's header, and the cells of a row under it.
 
-use super::table::is_age;
+use super::row::is_age;
 use super::terminal;
 
 /// The columns that kubectl prints first, unless it is given others.
@@ -58,6 +58,16 @@ impl Header {
         self.columns.iter().position(|(_, name)| name == title)
     }
 
+    pub fn title(&self, column: usize) -> Option<&str> {
+        Some(&self.columns.get(column)?.1)
+    }
+
+    /// Whether every cell before the VERSION is always one word.
+    pub fn starts_with_full_cells(&self) -> bool {
+        let mut before = self.columns.iter().take_while(|(_, title)| title != "VERSION");
+        before.all(|(_, title)| STANDARD.contains(&title.as_str()))
+    }
+
     /// A log's prefix can be joined to the first title.
     pub fn name_column(&self) -> Option<usize> {
         self.column("NAME").or(self.columns.first().filter(|(_, title)| title.ends_with(" NAME")).map(|_| 0))
@@ -70,8 +80,10 @@ impl Header {
 
     /// As when a paste has lost the end of the line.
     pub fn holds_a_row(&self) -> bool {
-        let titles = self.columns.iter().map(|(_, title)| title.to_ascii_lowercase());
-        titles.into_iter().any(|title| terminal::has_version(&title) || title.split(' ').any(is_age))
+        let titles =
+            Vec::from_iter(self.columns.iter().map(|(_, title)| title.to_ascii_lowercase())).join(" ");
+        let is_status = |word: &str| word.contains("ready") || word == "unknown";
+        terminal::has_version(&titles) || titles.split(' ').skip_while(|word| !is_status(word)).any(is_age)
     }
 
     /// The cells, if each one starts under its title. Only then can an empty one be seen.

@@ -90,7 +90,7 @@ impl<R: Read> CleanText<R> {
             part.pop();
             part.push(b'\n');
         }
-        if !starts_line || memchr::memchr(ESCAPE, &part).is_some() {
+        if !starts_line || part.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace()) {
             part = self.colours.strip_next(&part).flatten().copied().collect();
         }
         if starts_line && part.first() != Some(&b' ') {

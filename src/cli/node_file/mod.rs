@@ -7,6 +7,7 @@ mod documents;
 mod fields;
 mod header;
 mod lines;
+mod row;
 mod table;
 mod terminal;
 #[cfg(test)]
@@ -20,8 +21,7 @@ use self::collector::Collector;
 use self::header::Header;
 use self::lines::CleanText;
 pub use self::lines::check_size;
-use super::listed_node::ListedNode;
-use crate::k8s::Selector;
+use super::listed_node::{ListedNode, NodeRules};
 
 /// How much is read to find out the format.
 const HEAD_BYTES: u64 = 1 << 20;
@@ -34,9 +34,9 @@ enum Format {
     Documents,
 }
 
-pub fn read(input: impl Read, exclude: Option<&Selector>) -> Result<Vec<ListedNode>> {
+pub fn read(input: impl Read, rules: &NodeRules) -> Result<Vec<ListedNode>> {
     let mut text = CleanText::new(input)?;
-    let mut nodes = Collector::new(exclude, text.gap());
+    let mut nodes = Collector::new(rules, text.gap());
     let mut head = Vec::new();
     text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
     let format = format_of(&String::from_utf8_lossy(&head))?;
@@ -49,27 +49,33 @@ pub fn read(input: impl Read, exclude: Option<&Selector>) -> Result<Vec<ListedNo
     nodes.finish()
 }
 
-/// The first line that only one format can have decides.
+/// A header makes it a table, unless a node in JSON or YAML comes first.
 fn format_of(head: &str) -> Result<Format> {
     let lines = || {
         let is_content = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
         head.lines().filter(is_content).filter(|line| !terminal::is_outside_document(line))
     };
     ensure!(lines().next().is_some() || head.len() as u64 == HEAD_BYTES, "it is empty");
+    let mut has_document = false;
     for line in lines() {
-        if starts_document(line) {
-            return Ok(Format::Documents);
+        has_document |= starts_document(line);
+        if has_document && line.contains("kubeletVersion") {
+            break;
         }
-        if let Some(header) = Header::parse(line) {
+        // Inside a document, it could only be the text of an annotation.
+        if let Some(header) = Header::parse(line).filter(|_| !has_document || !line.starts_with(['{', ' '])) {
             return Ok(Format::Table(Some(header)));
         }
+    }
+    if has_document {
+        return Ok(Format::Documents);
     }
     let has_line = |start: &str| lines().any(|line| line.trim_start().starts_with(start));
     if has_line("Name: ") && has_line("Roles: ") {
         bail!("it is the output of `kubectl describe`: save the nodes with `kubectl get nodes -o json`");
     }
 
-    let has_columns = lines().any(|line| table::has_status(line) || header::is_all_titles(line));
+    let has_columns = lines().any(|line| row::has_status(line) || header::is_all_titles(line));
     let looks_structured = lines().next().is_none_or(|first| {
         let word = first.split_whitespace().next().unwrap_or_default();
         word.starts_with(['[', '-', '%']) || word.ends_with(':')

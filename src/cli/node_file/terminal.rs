@@ -1,15 +1,23 @@
 //! Lines that come with kubectl's output when it is saved or pasted, and are no part of it.
 
-use super::table::has_status;
+use super::row::has_status;
 use plimsoll_api::Version;
 
 const PROGRAMS: [&str; 5] = ["kubectl", "kubectl.exe", "oc", "oc.exe", "k"];
 const SIGILS: [char; 6] = ['$', '#', '>', '%', '❯', '➜'];
 
+/// Logs and PowerShell put a few words before it.
 pub fn is_kubectl_error(line: &str) -> bool {
-    let starts =
-        ["error:", "Error:", "Error from server", "Unable to connect to", "The connection to the server"];
-    starts.iter().any(|start| line.starts_with(start)) || is_klog(line, &['F'])
+    let phrases = [
+        "Error from server",
+        "Error in configuration",
+        "Unable to connect to",
+        "The connection to the server",
+    ];
+    let is_error = phrases.iter().any(|phrase| line.contains(phrase))
+        || line.split_whitespace().take(5).any(|word| word.eq_ignore_ascii_case("error:"));
+    let is_other = line.starts_with(['#', '{', '"']) || line.starts_with("[{") || line.starts_with("- ");
+    is_error && !is_other && !is_kubectl_warning(line) || is_klog(line, &['F'])
 }
 
 /// klog's errors are among them: kubectl goes on after those, and prints `error:` if it gives up.
@@ -31,13 +39,19 @@ pub fn has_version(line: &str) -> bool {
     line.split_whitespace().any(|word| Version::from_reported(word).is_some())
 }
 
+fn is_program(word: &str) -> bool {
+    let name = word.rsplit(|c| SIGILS.contains(&c) || c == '/' || c == '\\').next();
+    name.is_some_and(|name| PROGRAMS.contains(&name))
+}
+
 /// A line that runs `kubectl get`.
-pub fn is_command(line: &str) -> bool {
-    let is_program = |word: &str| {
-        let name = word.rsplit(|c| SIGILS.contains(&c) || c == '/' || c == '\\').next();
-        name.is_some_and(|name| PROGRAMS.contains(&name))
-    };
+fn is_command(line: &str) -> bool {
     line.split_whitespace().skip_while(|word| !is_program(word)).any(|word| word == "get")
+}
+
+/// A command's arguments may hold a version that is no node's.
+pub fn before_command(line: &str) -> &str {
+    line.split_once(" get ").filter(|_| is_command(line)).map_or(line, |(before, _)| before)
 }
 
 /// A shell's prompt, with or without a command, or a Markdown fence.
@@ -45,7 +59,7 @@ pub fn is_prompt(line: &str) -> bool {
     let words: Vec<&str> = line.split_whitespace().collect();
     // Neither `<none>` nor `45%`, which are cells.
     let has_sigil = |word: &&str| {
-        word.ends_with(SIGILS) && !word.starts_with('<') && word.trim_end_matches('%').parse::<u32>().is_err()
+        word.ends_with(SIGILS) && !word.contains('<') && word.trim_end_matches('%').parse::<u32>().is_err()
     };
     let is_bare = words.len() <= 4 && words.last().is_some_and(has_sigil);
     let runs_alias = words.iter().take(3).any(has_sigil) && !has_version(line);
@@ -58,5 +72,5 @@ pub fn is_outside_document(line: &str) -> bool {
     let is_syntax =
         [" ", "\t", "{", "}", "[{", "\"", "- ", "---"].iter().any(|start| line.starts_with(start));
     let is_key = || line.split_whitespace().next().is_some_and(|word| word.ends_with(':'));
-    !is_syntax && !is_key() && is_prompt(line)
+    !is_syntax && !is_key() && !line.contains("{\"") && is_prompt(line)
 }

@@ -8,7 +8,10 @@ const YAML: &str = "apiVersion: v1\nitems:\n- kind: Node\n  metadata:\n    name:
                     - kind: Node\n  metadata:\n    name: b\n  status:\n    nodeInfo:\n      kubeletVersion: \"\"\nkind: List\n";
 
 fn versions(bytes: &[u8]) -> Result<Vec<String>> {
-    Ok(read(bytes, None)?.iter().map(|node| format!("{}={}", node.name, node.version)).collect())
+    Ok(read(bytes, &NodeRules::default())?
+        .iter()
+        .map(|node| format!("{}={}", node.name, node.version))
+        .collect())
 }
 
 #[test]
@@ -101,7 +104,14 @@ fn any_table_with_a_name_and_a_version_is_read_by_its_header() {
             "***=v1.30.4 *** (line 3)=v1.29.0 ip-x-x=v1.30.4 ip-x-x (line 5)=v1.30.4",
         ),
         ("[10:00:00] NAME   VERSION\n[10:00:00] a      v1.30.4\n", "a=v1.30.4"),
+        ("NAME STATUS ROLES AGE VERSION ZONE 3D\na NotReady <none> 3d v1.30.4\n\x1a", "a=v1.30.4"),
+        ("Name   Version\n----   -------\na      v1.30.4\n<b>    v1.28.x\n", "<b>=v1.28.x a=v1.30.4"),
         // Above the header.
+        ("status: ok\n • Ready after 18s\nUpgrading to v1.31.0\nNAME VERSION\na v1.30.4\n", "a=v1.30.4"),
+        (
+            "== dev ==\nNAME VERSION\na v1.30.4\nContext prod\nNAME VERSION\nb v1.29.0\n",
+            "a=v1.30.4 b=v1.29.0",
+        ),
         (
             "Output:\n---\nServer Version: v1.31.0\nAll nodes are Ready\nNAME VERSION\na v1.30.4\n",
             "a=v1.30.4",
@@ -137,6 +147,11 @@ fn no_node_is_dropped_and_no_other_column_is_the_version() {
         ("NAME   VERSION\n# a    v1.20.0\nb      v1.33.0\n", "line 2"),
         ("> a Ready <none> 3d v1.20.0\nNAME STATUS ROLES AGE VERSION\nb Ready <none> 3d v1.33.0\n", "line 1"),
         ("Output:\nNAME READY AGE\nweb 1/1 3d\n", "not a row"),
+        ("NAME KUBELET\na v1.20.0\nNAME STATUS ROLES AGE VERSION\nb Ready <none> 3d v1.33.0\n", "line 2"),
+        ("NAME VERSION\nb v1.33.0\na v1.20.0 me@h:~$ kubectl get pods\n", "line 3"),
+        ("NAME ZONE VERSION TARGET OS\na v1.20.0 v1.33.0 Ubuntu 22.04\n", "which column"),
+        (&format!("{NODE}\n{{\"name\": \"b\", \"version\": \"v1.20.0\"}}"), "no kind"),
+        (&format!("{NODE}\nprod> {NODE}\n"), "invalid JSON"),
         ("Name:   a\nRoles:  <none>\n", "kubectl describe"),
     ] {
         let error = format!("{:#}", versions(text.as_bytes()).expect_err(text));
@@ -157,7 +172,7 @@ fn json_needs_no_kind_and_documents_may_follow_each_other() {
         format!("{NODE}{other}"),
         format!("{NODE}\n---\n{other}\n---\n"),
         format!("{{kind: List, items: [{NODE}, {other}]}}"),
-        format!("%YAML 1.2\n---\n{comments}{YAML}{comments}---\n---\n{YAML}...\n"),
+        format!("%YAML 1.2\n---\n{comments}{YAML}{comments}---\n---\n{YAML}...\n{YAML}"),
         format!("apiVersion: v0\n{}", YAML.replace("name: b", "name: b\n    labels: {x: p, x: q}")),
     ] {
         assert_eq!(versions(text.as_bytes()).expect(&text), ["a=v1.30.4", "b="], "{text}");
@@ -180,7 +195,12 @@ fn a_repeated_key_that_would_lose_nodes_is_refused() {
 #[test]
 fn an_error_from_kubectl_means_an_incomplete_list_in_any_format() {
     for list in [TABLE, YAML, &format!("{NODE}\n")] {
-        for line in ["error: unexpected EOF\n", "Error from server (Expired): too old\n"] {
+        for line in [
+            "error: unexpected EOF\n",
+            "Error from server (Expired): too old\n",
+            "kubectl : error: no\n",
+            "[2024-05-01 10:00:00] Error in configuration: no\n",
+        ] {
             for text in [format!("{list}{line}"), format!("{line}{list}")] {
                 let error = versions(text.as_bytes()).expect_err(&text).to_string();
                 assert!(
@@ -200,7 +220,9 @@ fn an_endless_input_ends_at_a_limit_that_is_named() {
         ("NAME VERSION\n", b'x', "1 MiB"),
         ("", 0, "NUL"),
     ] {
-        let error = read(start.as_bytes().chain(std::io::repeat(byte)), None).unwrap_err().to_string();
+        let error = read(start.as_bytes().chain(std::io::repeat(byte)), &NodeRules::default())
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(cause), "{start}: {error}");
     }
 }
@@ -210,5 +232,5 @@ fn a_line_longer_than_any_buffer_loses_no_node() {
     let nodes = (0..15_000).map(|n| NODE.replace("\"a\"", &format!("\"n{n}\"")));
     let text = format!("{{\"items\":[{}]}}", Vec::from_iter(nodes).join(","));
     assert!(text.len() > lines::MAX_PART_BYTES);
-    assert_eq!(read(text.as_bytes(), None).unwrap().len(), 15_000);
+    assert_eq!(read(text.as_bytes(), &NodeRules::default()).unwrap().len(), 15_000);
 }

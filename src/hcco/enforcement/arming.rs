@@ -29,6 +29,7 @@ pub fn decide(
     floor: Version,
     action: Enforcement,
     census: &KubeletCensus,
+    pool_obstacle: impl Fn() -> Option<String>,
     last: Option<&EnforcementReport>,
 ) -> Arming {
     // After a rollback of the control plane, a floor above it would refuse every supported kubelet.
@@ -44,6 +45,9 @@ pub fn decide(
                 "The minimum {floor} is above the API server's {api_server}. Upgrade the control plane or lower it."
             ),
         ),
+        (_, Reason::AsExpected | Reason::NoNodes) if let Some(cause) = pool_obstacle() => {
+            (Reason::WaitingForPools, format!("The minimum {floor} arms once the pools allow it. {cause}"))
+        }
         (_, Reason::AsExpected) => return Arming { armed: Some(floor), held_back: None },
         _ => (
             Reason::WaitingForNodes,
@@ -69,7 +73,7 @@ mod tests {
             report.action = action.into();
             report
         });
-        let arming = decide(Version::new(1, floor, 0), Enforcement::Deny, &census, last.as_ref());
+        let arming = decide(Version::new(1, floor, 0), Enforcement::Deny, &census, || None, last.as_ref());
         (arming.armed.map(|armed| armed.minor), arming.held_back.map(|(reason, _)| reason.as_str()))
     }
 
@@ -96,7 +100,31 @@ mod tests {
         census.api_server = Some(Version::new(1, 33, 0));
         last.armed = Some(floor);
         last.action = "Deny".into();
-        assert_eq!(decide(floor, Enforcement::Deny, &census, Some(&last)).armed, Some(floor));
+        assert_eq!(decide(floor, Enforcement::Deny, &census, || None, Some(&last)).armed, Some(floor));
+    }
+
+    #[test]
+    fn a_pool_holds_back_a_new_floor_and_never_an_armed_one() {
+        let mut census = [("node", Bucket::of("v1.33.0"))].into_iter().collect::<NodeCounts>().census();
+        census.api_server = Some(Version::new(1, 34, 0));
+        let mut last = EnforcementReport::default();
+        last.armed = Some(Version::new(1, 32, 0));
+        last.action = "Deny".into();
+        for (minor, armed, reason) in
+            [(33, 32, Some(Reason::WaitingForPools)), (32, 32, None), (31, 31, None)]
+        {
+            let arming = decide(
+                Version::new(1, minor, 0),
+                Enforcement::Deny,
+                &census,
+                || Some("Old.".into()),
+                Some(&last),
+            );
+            assert_eq!(
+                (arming.armed.unwrap().minor, arming.held_back.map(|(reason, _)| reason)),
+                (armed, reason)
+            );
+        }
     }
 
     #[test]

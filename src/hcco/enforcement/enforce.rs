@@ -144,9 +144,10 @@ impl Enforcing<'_> {
     }
 
     fn decide(&self, census: &KubeletCensus) -> (Arming, u32) {
-        let arming =
-            arming::decide(self.request.floor, self.request.action, census, self.state.last.as_ref());
-        (arming, self.context.node_state.borrow().recoveries)
+        let Request { floor, action, pools, .. } = self.request;
+        let nodes = self.context.node_state.borrow();
+        let pool_obstacle = || pools.obstacle(|| nodes.pool_groups());
+        (arming::decide(*floor, *action, census, pool_obstacle, self.state.last.as_ref()), nodes.recoveries)
     }
 
     async fn enforce(&mut self, census: &KubeletCensus) -> Result<Action, Error> {

@@ -5,24 +5,28 @@ mod enforce;
 mod exemptions;
 mod installation;
 mod policy;
+mod pool_check;
 
 use std::convert::Infallible;
 
 use futures::future::LocalBoxFuture;
-use plimsoll_api::Version;
+use plimsoll_api::{HostedControlPlane, Version};
 
 use self::enforce::Enforcing;
 use self::installation::Installation;
+use self::pool_check::PoolCheck;
 use super::runtime::withdrawal::keep_withdrawn;
 use super::{Context, GuestController};
 use crate::k8s::{Action, Client, Driver, Error, Key, Reconciler, Selector};
-use crate::mode::ENFORCEMENT_CONTROLLER;
+use crate::mode::{ENFORCEMENT_CONTROLLER, stored_pools};
 use crate::settings::Enforcement;
 
 const CONTROLLER: &str = "enforcement";
 
 pub struct Enforcer {
     pub default: Enforcement,
+    /// A control plane without stored pools is then one whose pools are not known yet.
+    pub expects_pools: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -30,6 +34,8 @@ struct Request {
     floor: Version,
     action: Enforcement,
     exclude: Option<Selector>,
+    /// From the same revision of the control plane as the floor.
+    pools: PoolCheck,
 }
 
 impl GuestController for Enforcer {
@@ -74,18 +80,31 @@ impl Enforcer {
     ) -> Option<Request> {
         let mode = context.mode;
         let request = context.hcp.until(|hcp| {
-            let settings = mode.control_plane_settings(&hcp?.object);
+            let hcp = hcp?;
+            let settings = mode.control_plane_settings(&hcp);
             let request = match settings.enforcement.ok()?.unwrap_or(self.default) {
                 // Before the floor is read: Off must work even while that is invalid.
                 Enforcement::Off => None,
                 action => {
                     let exclude = settings.guest.ok()?.exclude;
-                    settings.floor.ok()?.map(|floor| Request { floor, action, exclude })
+                    settings.floor.ok()?.map(|floor| Request {
+                        floor,
+                        action,
+                        exclude,
+                        pools: self.check_pools(floor, &hcp),
+                    })
                 }
             };
             (Some(&request) != current).then_some(request)
         });
         request.await
+    }
+
+    fn check_pools(&self, floor: Version, hcp: &HostedControlPlane) -> PoolCheck {
+        match stored_pools(hcp) {
+            None if !self.expects_pools => PoolCheck::ALLOWED,
+            pools => PoolCheck::of(floor, pools.as_ref()),
+        }
     }
 
     async fn keep_off(&self, context: Context) -> Infallible {

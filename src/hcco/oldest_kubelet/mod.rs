@@ -1,10 +1,15 @@
 //! Reports the oldest kubelet, with the rest of the census. `kubelet/node_counts.rs` computes it.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
 
 use super::{Context, GuestController};
+use crate::kubelet::pool_census::MAX_POOL_GROUPS;
+
+/// Counting the pools takes a pass over all nodes.
+const POOL_COUNT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct OldestKubelet;
 
@@ -17,15 +22,36 @@ impl GuestController for OldestKubelet {
         true
     }
 
-    fn run(&self, mut context: Context) -> LocalBoxFuture<'_, Infallible> {
+    fn run(&self, context: Context) -> LocalBoxFuture<'_, Infallible> {
         Box::pin(async move {
-            loop {
-                let census = context.node_state.borrow_and_update().census();
-                if census.is_some() {
-                    context.reporter.set(|report| &mut report.census, census);
-                }
-                context.nodes_changed().await;
+            tokio::select! {
+                biased;
+                never = report_census(context.clone()) => never,
+                never = report_pools(context) => never,
             }
         })
+    }
+}
+
+async fn report_census(mut context: Context) -> Infallible {
+    loop {
+        let census = context.node_state.borrow_and_update().census();
+        if census.is_some() {
+            context.reporter.set(|report| &mut report.census, census);
+        }
+        context.nodes_changed().await;
+    }
+}
+
+async fn report_pools(mut context: Context) -> Infallible {
+    loop {
+        let groups = context.node_state.borrow_and_update().pool_groups();
+        if let Some(mut groups) = groups {
+            groups.truncate(MAX_POOL_GROUPS);
+            groups.shrink_to_fit();
+            context.reporter.set(|report| &mut report.pool_groups, Some(groups));
+            tokio::time::sleep(POOL_COUNT_INTERVAL).await;
+        }
+        context.nodes_changed().await;
     }
 }

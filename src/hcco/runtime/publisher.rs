@@ -87,11 +87,16 @@ impl Reconciler for Publisher<'_> {
         let mode = self.environment.mode;
         self.report.mark_unchanged();
         let Some(read) = self.hcp.read() else { return Ok(Action::await_change()) };
-        let wanted = self.report.borrow().applied_to(&read, &self.target(), Utc::now());
+        let mut wanted = self.report.borrow().applied_to(&read, &self.target(), Utc::now());
         let expiry = self.expiry();
 
-        let is_unchanged = wanted == read.object;
-        if is_unchanged || differ_only_in_detail(mode, &read, &wanted) {
+        let is_detail = wanted == read.object || differ_only_in_detail(mode, &read, &wanted);
+        // Beside a change of status alone, the pools would cost the verdict a second request.
+        if is_detail || wanted.metadata != read.metadata {
+            self.report.borrow().add_pool_groups(&mut wanted, &self.target());
+        }
+        if is_detail {
+            let is_unchanged = wanted == read.object;
             self.confirm(Instant::now(), expiry);
             if is_unchanged || Instant::now() < self.details_due {
                 return Ok(Action::await_change().requeue_at((!is_unchanged).then_some(self.details_due)));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use kube::ResourceExt;
 use plimsoll_api::HostedControlPlane;
-use plimsoll_api::annotations::{CLUSTER_UID, INSTALLED, KUBELET_CENSUS};
+use plimsoll_api::annotations::{CLUSTER_UID, INSTALLED, KUBELET_CENSUS, KUBELET_POOLS, NODE_POOLS};
 use plimsoll_api::census::{EnforcementReport, KubeletCensus, Problem};
 use plimsoll_api::conditions::{self, Condition, ConditionStatus};
 use plimsoll_api::release::VersionStatus;
@@ -14,8 +14,9 @@ use super::Environment;
 use crate::k8s::conditions::merge;
 use crate::k8s::write::set_entry;
 use crate::kubelet::census::{Summary, set_taken_with, was_taken_with};
+use crate::kubelet::pool_census::PoolGroup;
 use crate::message::Reason;
-use crate::mode::{Mode, installed};
+use crate::mode::{Mode, installed, set_pool_groups};
 use crate::settings::{Annotations, is_same_guest};
 
 /// Whatever is absent has not been decided yet, and what is stored stands.
@@ -27,6 +28,7 @@ pub struct Report {
     /// The guest's nodes have been listed. Set only where no census is taken, to stand in for it.
     pub is_connected: bool,
     pub census: Option<KubeletCensus>,
+    pub pool_groups: Option<Vec<PoolGroup>>,
     /// `Some(None)` once no policy is wanted, and any that the guest has is on record in `installed`.
     pub enforcement: Option<Option<EnforcementReport>>,
     pub version: Option<VersionStatus>,
@@ -75,7 +77,9 @@ fn is_enforced(report: &EnforcementReport) -> bool {
 /// Whether anything that a controller wrote is still to be withdrawn.
 pub fn has_leftovers(environment: &Environment, hcp: &HostedControlPlane) -> bool {
     hcp.status.kubelets.is_some()
-        || [INSTALLED, KUBELET_CENSUS].iter().any(|key| hcp.annotations().contains_key(*key))
+        || [INSTALLED, KUBELET_CENSUS, KUBELET_POOLS, NODE_POOLS]
+            .iter()
+            .any(|key| hcp.annotations().contains_key(*key))
         || hcp.status.conditions.iter().any(|condition| environment.reports(&condition.type_))
 }
 
@@ -83,6 +87,7 @@ impl Report {
     /// Forgets what was observed. What is stored then stands until there is news.
     pub(super) fn forget_findings(&mut self) {
         self.census = None;
+        self.pool_groups = None;
         self.enforcement = None;
         self.is_connected = false;
         self.conditions.clear();
@@ -143,6 +148,15 @@ impl Report {
         let list = Vec::from_iter(names).join(",");
         set_entry(wanted.annotations_mut(), INSTALLED, Some(list).filter(|list| !list.is_empty()));
         wanted
+    }
+
+    /// Apart from [`Self::applied_to`], because pool names must never delay a verdict.
+    pub(super) fn add_pool_groups(&self, hcp: &mut HostedControlPlane, target: &Target) {
+        match (target.census_settings, &self.pool_groups) {
+            (None, _) => set_pool_groups(hcp, &[]),
+            (Some(_), Some(groups)) => set_pool_groups(hcp, groups),
+            (Some(_), None) => {}
+        }
     }
 
     fn problem_to_store(

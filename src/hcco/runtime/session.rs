@@ -155,10 +155,12 @@ impl Session<'_> {
     fn node_watch(&self, client: &Client) -> NodeWatch {
         let stored = self.hcp.peek().and_then(|hcp| self.environment.mode.census(&hcp));
         let stored = stored.filter(|stored| is_same_guest(&stored.settings, &self.config.census_settings));
-        let exclude = self.config.guest.as_ref().ok().and_then(|guest| guest.exclude.clone());
+        let guest = self.config.guest.clone().ok();
+        let (exclude, pool_label) = guest.map(|guest| (guest.exclude, guest.pool_label)).unwrap_or_default();
         let needs_details =
             self.config.controllers(self.environment).any(|controller| controller.needs_node_details());
-        NodeWatch::new(client, self.reachability, NodeDecoder::new(exclude, needs_details), stored.as_ref())
+        let decoder = NodeDecoder::new(exclude, needs_details).with_pool_label(pool_label);
+        NodeWatch::new(client, self.reachability, decoder, stored.as_ref())
     }
 
     async fn run_controllers(&self, client: &Client) -> Infallible {

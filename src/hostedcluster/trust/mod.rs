@@ -1,7 +1,8 @@
 //! The one decision on whether a stored census may be believed, for the manager and the commands. No I/O.
 
+mod pools;
 #[cfg(test)]
-pub(super) mod tests;
+pub mod tests;
 
 use chrono::{DateTime, Utc};
 use kube::ResourceExt;
@@ -17,6 +18,7 @@ use super::placement::Placement;
 use super::verdict;
 use crate::hcco::{Freshness, Staleness};
 use crate::k8s::{Error, Key};
+use crate::kubelet::Pools;
 use crate::kubelet::census::was_taken_with;
 use crate::message::{Reason, Verdict};
 use crate::mode::{ENFORCEMENT_CONTROLLER, Mode, control_plane_of, installed};
@@ -41,16 +43,17 @@ pub struct Stored<'a> {
 /// How the reader knows whether that is current.
 #[derive(Clone, Copy, Debug)]
 pub enum Observer<'a> {
-    /// The manager, which follows the guest. It also knows if the settings cannot be sent down.
-    Manager { freshness: &'a Freshness, send_down_error: Option<&'a Error> },
+    /// The manager, which follows the guest, and the pools where it judges them. It also knows if the
+    /// settings cannot be sent down.
+    Manager { freshness: &'a Freshness, pools: Option<&'a Pools>, send_down_error: Option<&'a Error> },
     /// A command, which has read the manager's Leases.
     Leases(Coverage),
 }
 
 pub fn decide(stored: Stored, observer: Observer, now: DateTime<Utc>) -> Evidence {
-    let as_stored = read(stored, now);
+    let as_stored = Evidence { pools: pools::decide(stored, observer), ..read(stored, now) };
     let distrust = match observer {
-        Observer::Manager { freshness, send_down_error } => {
+        Observer::Manager { freshness, send_down_error, .. } => {
             why_manager_distrusts(stored, &as_stored, freshness, send_down_error)
         }
         Observer::Leases(Coverage::NoManager) => Some(Verdict::waiting(NO_MANAGER)),
@@ -168,7 +171,7 @@ fn read(stored: Stored, now: DateTime<Utc>) -> Evidence {
         ))),
     };
     let enforcement = settings.enforcement.clone().ok().flatten().unwrap_or(default_enforcement);
-    Evidence { settings, enforcement, paused, misconfigured, census, oldest, may_have_policy }
+    Evidence { settings, enforcement, paused, misconfigured, census, pools: None, oldest, may_have_policy }
 }
 
 fn usable(census: KubeletCensus) -> Result<KubeletCensus, Verdict> {

@@ -68,7 +68,7 @@ impl Fixture {
     }
 
     pub fn in_manager(&self, freshness: &Freshness) -> Evidence {
-        self.decide(Observer::Manager { freshness, send_down_error: None })
+        self.decide(Observer::Manager { freshness, pools: None, send_down_error: None })
     }
 
     /// With the status that a manager would store.

@@ -13,6 +13,9 @@ use super::proxy;
 use super::yaml::{self, InvalidFile};
 use crate::message::quote;
 
+/// Enough for hundreds of contexts. The manager parses whatever any tenant writes there.
+const MAX_VALUES_IN_SECRET: usize = 20_000;
+
 /// Each continues the sentence "The kubeconfig is unusable: …".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum InvalidKubeconfig {
@@ -77,7 +80,9 @@ pub struct Selection {
 
 impl Kubeconfig {
     pub fn add(&mut self, bytes: &[u8], file: &Path) -> Result<(), InvalidKubeconfig> {
-        let documents = yaml::decode(bytes).and_then(|text| yaml::documents(&text));
+        let is_secret = file.as_os_str().is_empty();
+        let max_values = MAX_VALUES_IN_SECRET + if is_secret { 0 } else { bytes.len() };
+        let documents = yaml::decode(bytes).and_then(|text| yaml::documents_within(&text, max_values));
         let documents = documents.map_err(|error| match error {
             InvalidFile::Encoding => InvalidKubeconfig::NotText,
             InvalidFile::Json { line, .. } | InvalidFile::Yaml { line, .. } => {
@@ -100,6 +105,10 @@ impl Kubeconfig {
     pub fn only_context(&self) -> Option<String> {
         let mut names = self.entries("context").map(|(name, ..)| name);
         names.next().filter(|_| names.next().is_none())
+    }
+
+    pub fn context_names(&self) -> Vec<String> {
+        self.entries("context").map(|(name, ..)| name).collect()
     }
 
     /// With no name, the current context.
@@ -186,14 +195,16 @@ impl Selection {
             credentials.client_key_data = Some(BASE64_STANDARD.encode(key).into());
         }
         if let Some(token) = user.text("token") {
-            // kube panics on a token that does not fit in a header.
-            if !token.trim().bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ') {
-                return Err(InvalidKubeconfig::InvalidToken);
-            }
-            credentials.token = Some(token.trim().into());
+            credentials.token = Some(valid_token(&token)?.into());
         }
         Ok(config)
     }
+}
+
+/// kube panics on a token that does not fit in a header.
+fn valid_token(text: &str) -> Result<&str, InvalidKubeconfig> {
+    let token = text.trim();
+    token.bytes().all(|byte| byte.is_ascii_graphic()).then_some(token).ok_or(InvalidKubeconfig::InvalidToken)
 }
 
 fn certificates(bundle: &[u8]) -> Result<Vec<Vec<u8>>, InvalidKubeconfig> {
@@ -246,6 +257,11 @@ mod tests {
             ("just text", None, "it has no current context"),
             (FILE, Some("other"), "it has no context \"other\""),
             (&FILE.replace("name: c", "name: d"), None, "it has no current cluster"),
+            (
+                &format!("a: &a [{}]\nb: [{}]", "0,".repeat(999), "*a,".repeat(99)),
+                None,
+                "it is not valid YAML, at line 2",
+            ),
             ("a: 1\ntoken: *hunter2", None, "it is not valid YAML, at line 2"),
         ] {
             assert_eq!(server(&[file], context), Err(error.into()));

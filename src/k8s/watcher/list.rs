@@ -40,7 +40,7 @@ pub(super) async fn all<D: Decoder>(
     path: &str,
     decoder: &mut D,
 ) -> Result<List<D::Item>, Error> {
-    let first_page = path::with(&decoder.query(path), "limit", PAGE_SIZE);
+    let first_page = path::with(&decoder.query(path, false), "limit", PAGE_SIZE);
     let mut page = first_page.clone();
     let mut items = Vec::new();
     let mut wire_bytes = 0;
@@ -83,7 +83,7 @@ pub(super) async fn resource_version(
     path: &str,
     decoder: &impl Decoder,
 ) -> Result<String, Error> {
-    let path = path::with(&decoder.query(path), "limit", "1");
+    let path = path::with(&decoder.query(path, false), "limit", "1");
     let mut body = server.stream("LIST", &path, decoder.accept(false)).await?;
     let mut splitter = ListSplitter::default();
     let memory = server.memory().in_flight.reserve();

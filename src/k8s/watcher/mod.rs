@@ -47,7 +47,7 @@ pub trait Decoder {
     }
 
     /// Adds the format's own parameters.
-    fn query(&self, path: &str) -> String {
+    fn query(&self, path: &str, _watch: bool) -> String {
         path.to_owned()
     }
 
@@ -248,7 +248,8 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
     }
 
     async fn open_watch(&self) -> Result<OpenWatch, Error> {
-        let path = path::with(&self.decoder.query(&self.path), "resourceVersion", &self.resource_version);
+        let path =
+            path::with(&self.decoder.query(&self.path, true), "resourceVersion", &self.resource_version);
         let seconds = self.timing.watch.as_secs().max(1);
         let path = format!("{path}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}");
         let opened = Instant::now();

@@ -1,0 +1,145 @@
+//! One cluster as the commands see it, however it was read. No I/O.
+
+use std::collections::BTreeMap;
+
+use super::fleet::Hosted;
+use super::node_list::NodeList;
+use crate::hostedcluster::Evidence;
+use crate::k8s::Key;
+use crate::kubelet::pool_census::{self, PoolGroup};
+use crate::message::{Reason, Verdict};
+use crate::mode::{pool_groups, stored_pools};
+use crate::settings::Notice;
+
+pub enum Identity {
+    Hosted(Key),
+    /// The file or kubeconfig that it was read from.
+    Plain(String),
+    /// Stands for whatever clusters a context that failed may have.
+    FailedContext,
+}
+
+pub struct Cluster {
+    pub context: Option<String>,
+    pub identity: Identity,
+    pub labels: BTreeMap<String, String>,
+    pub evidence: Evidence,
+    /// No live manager confirms it, so nothing stored can be believed.
+    pub is_stale: bool,
+    pub is_being_deleted: bool,
+    pub notices: Vec<Notice>,
+    /// Every counted node that has a version. Empty without a census that can be trusted.
+    pub groups: Vec<PoolGroup>,
+    /// Where the command has read the nodes itself.
+    pub own_nodes: Option<NodeList>,
+}
+
+impl Cluster {
+    fn new(identity: Identity, evidence: Evidence) -> Self {
+        Self {
+            context: None,
+            identity,
+            labels: BTreeMap::new(),
+            evidence,
+            is_stale: false,
+            is_being_deleted: false,
+            notices: Vec::new(),
+            groups: Vec::new(),
+            own_nodes: None,
+        }
+    }
+
+    pub fn hosted(hosted: Hosted) -> Self {
+        let hcp = hosted.control_plane.as_ref();
+        let mut stored = hcp.map(|hcp| pool_groups(hcp)).unwrap_or_default();
+        let pools = hcp.and_then(|hcp| stored_pools(hcp)).unwrap_or_default();
+        stored.iter_mut().for_each(|group| pools.rename(&mut group.grouping));
+        Self {
+            labels: hosted.labels,
+            is_stale: hosted.is_stale,
+            is_being_deleted: hosted.is_being_deleted,
+            notices: hosted.notices,
+            groups: hosted
+                .evidence
+                .trusted()
+                .map(|census| pool_census::reconcile(census, &stored))
+                .unwrap_or_default(),
+            ..Self::new(Identity::Hosted(hosted.key), hosted.evidence)
+        }
+    }
+
+    pub fn plain(nodes: NodeList) -> Self {
+        let cluster =
+            Self::new(Identity::Plain(nodes.source.clone()), Evidence::without_settings(Ok(nodes.census())));
+        Self { context: nodes.context.clone(), groups: nodes.groups(), own_nodes: Some(nodes), ..cluster }
+    }
+
+    pub fn with_own_nodes(self, nodes: NodeList) -> Self {
+        Self {
+            evidence: self.evidence.with_own_census(nodes.census()),
+            groups: nodes.groups(),
+            own_nodes: Some(nodes),
+            ..self
+        }
+    }
+
+    pub fn failed_context(error: &str) -> Self {
+        let unknown =
+            Verdict::unknown(Reason::ContextUnreadable, format!("The context cannot be read: {error}."));
+        Self::new(Identity::FailedContext, Evidence::without_settings(Err(unknown)))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.identity, Identity::FailedContext)
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        if let Identity::Hosted(key) = &self.identity { Some(&key.namespace) } else { None }
+    }
+
+    /// A cluster without a HostedCluster goes by its context.
+    pub fn name(&self) -> &str {
+        match &self.identity {
+            Identity::Hosted(key) => &key.name,
+            Identity::Plain(source) => self.context.as_ref().unwrap_or(source),
+            Identity::FailedContext => self.context.as_deref().unwrap_or_default(),
+        }
+    }
+
+    /// For people. It tells the cluster from any other in the same output.
+    pub fn title(&self) -> String {
+        match (&self.identity, &self.context) {
+            (Identity::Hosted(key), Some(context)) => format!("{key} in {context}"),
+            (Identity::Hosted(key), None) => key.to_string(),
+            _ => self.name().into(),
+        }
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::hcco::Freshness;
+    use crate::hostedcluster::trust::Observer;
+    use crate::hostedcluster::trust::tests::Fixture;
+    use crate::kubelet::pools::tests::pools;
+    use crate::mode::{Mode, set_stored_pools};
+
+    /// `ns/a`, with a floor of 1.32 and a 1.34 API server. Its pools are `pool-0` and so on, and its oldest
+    /// node is in the first.
+    pub fn cluster(kubelets: &[&str], templates: &[&str]) -> Cluster {
+        let pools = pools(templates);
+        let mut fixture = Fixture::new(Mode::Standalone, kubelets);
+        set_stored_pools(fixture.hcp.as_mut().unwrap(), Some(&pools));
+        let evidence = fixture.decide(Observer::Manager {
+            freshness: &Freshness::Current,
+            pools: Some(&pools),
+            send_down_error: None,
+        });
+        let mut groups = pool_census::reconcile(evidence.trusted().unwrap(), &[]);
+        if let Some(oldest) = groups.first_mut() {
+            oldest.grouping.pool = Some("pool-0".into());
+        }
+        Cluster { groups, ..Cluster::new(Identity::Hosted(Key::new("ns", "a")), evidence) }
+    }
+}

@@ -1,0 +1,91 @@
+//! A report for a spreadsheet: a row for each pool that must move, or else for the cluster. No I/O.
+
+use std::fmt::Display;
+
+use anyhow::Result;
+
+use super::work_list::{Move, Report};
+use crate::cli::output;
+
+const HEADER: [&str; 14] = [
+    "group",
+    "context",
+    "namespace",
+    "name",
+    "verdict",
+    "api_server",
+    "target",
+    "pool",
+    "nodes",
+    "oldest",
+    "template",
+    "move_to",
+    "message",
+    "notes",
+];
+
+pub fn render(report: &Report) -> Result<String> {
+    let mut writer = ::csv::Writer::from_writer(Vec::new());
+    writer.write_record(HEADER)?;
+    for entry in report.groups().iter().flat_map(|group| &group.clusters) {
+        let notes = Vec::from_iter(entry.notes.iter().map(|note| &*note.message)).join(" ");
+        let pools = entry.pools.iter().map(Some).chain(entry.pools.is_empty().then_some(None));
+        for pool in pools {
+            writer.write_record([
+                text(entry.group),
+                text(entry.context),
+                text(entry.namespace),
+                text(Some(entry.name)),
+                entry.verdict.word().into(),
+                version(entry.api_server),
+                version(entry.target),
+                text(pool.map(Move::title)),
+                pool.map(|pool| pool.nodes.to_string()).unwrap_or_default(),
+                version(pool.and_then(|pool| pool.oldest)),
+                version(pool.and_then(|pool| pool.template)),
+                version(pool.and(entry.needs)),
+                text(Some(&entry.message)),
+                text(Some(&notes)),
+            ])?;
+        }
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// With its `v`, or a spreadsheet would show 1.30 as 1.3.
+fn version(version: Option<impl Display>) -> String {
+    version.map(|version| format!("v{version}")).unwrap_or_default()
+}
+
+/// An apostrophe keeps a spreadsheet from running what follows. Some of them start a new cell at a semicolon.
+fn text(text: Option<&str>) -> String {
+    let defuse = |part: &str| {
+        let is_formula = part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
+        if is_formula { format!("'{part}") } else { part.into() }
+    };
+    Vec::from_iter(output::safe(text.unwrap_or_default()).split(';').map(defuse)).join(";")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::report::work_list::tests::{report, saying};
+
+    #[test]
+    fn no_cell_is_a_formula() {
+        for (said, cell) in [
+            ("=1+1", "'=1+1"),
+            (" @SUM(A1)", "' @SUM(A1)"),
+            ("\t-1", "\\t-1"),
+            ("a\",=1;+2", "a\",=1;'+2"),
+            ("gpu-1", "gpu-1"),
+        ] {
+            let page = render(&report(&saying(said))).unwrap();
+            let row = ::csv::Reader::from_reader(page.as_bytes()).records().next().unwrap().unwrap();
+            assert_eq!(
+                [&row[0], &row[1], &row[7], &row[9], &row[11]],
+                [cell, cell, cell, "v1.30.0", "v1.32"]
+            );
+        }
+    }
+}

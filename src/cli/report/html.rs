@@ -1,0 +1,200 @@
+//! A report as one page, with no script and no outside request. No I/O.
+
+use std::fmt::{self, Write};
+
+use super::work_list::{Entry, Group, Report, notes_of};
+use crate::cli::output;
+use crate::cli::target::Safety;
+
+const STYLE: &str = include_str!("report.css");
+/// Even if some text were not escaped, it could neither run nor load anything.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+
+pub fn render(report: &Report) -> Result<String, fmt::Error> {
+    let title = report.title();
+    let mut page = format!(
+        "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
+         <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <link rel=\"icon\" href=\"data:,\">\n<title>{title}</title>\n<style>\n{STYLE}</style>\n</head>\n<body>\n\
+         <h1>{title}</h1>\n<p>Whether each cluster's nodes allow it, as of {}.</p>\n",
+        report.date()
+    );
+    let groups = report.groups();
+    write_totals(&mut page, report)?;
+    write_chart(&mut page, report)?;
+    if report.group_by.is_some() && !groups.is_empty() {
+        write_group_summary(&mut page, &groups)?;
+    }
+    write_notes(&mut page, report)?;
+    for (number, group) in groups.iter().enumerate() {
+        write_group(&mut page, number, group)?;
+    }
+    Ok(page + "</body>\n</html>\n")
+}
+
+fn write_totals(page: &mut String, report: &Report) -> fmt::Result {
+    let totals = report.totals();
+    writeln!(page, "<div class=\"totals\">\n<div><b>{}</b>Clusters</div>", totals.clusters)?;
+    for (safety, clusters) in
+        [(Safety::Blocked, totals.blocked), (Safety::Unknown, totals.unknown), (Safety::Safe, totals.safe)]
+    {
+        writeln!(page, "<div><b>{clusters}</b>{}</div>", verdict(safety))?;
+    }
+    writeln!(
+        page,
+        "<div><b>{}</b>Pools to move</div>\n<div><b>{}</b>Nodes to move</div>\n</div>",
+        totals.pools, totals.nodes
+    )
+}
+
+/// Bars are SVG, because browsers leave backgrounds out of a print.
+fn write_chart(page: &mut String, report: &Report) -> fmt::Result {
+    let minors = report.by_minor();
+    let Some(most) = minors.values().map(|minor| minor.nodes).max() else { return Ok(()) };
+    let key = |class| {
+        format!("<svg width=\"14\" height=\"14\"><rect class=\"{class}\" width=\"14\" height=\"14\"/></svg>")
+    };
+    writeln!(
+        page,
+        "<h2>Nodes by kubelet minor</h2>\n<p>{} must move &emsp; {} may stay</p>",
+        key("move"),
+        key("stay")
+    )?;
+    write_head(page, "chart", &["Minor", ""], &["Nodes", "To move", "Clusters"])?;
+    for (minor, counts) in minors {
+        // One node among thousands must still show.
+        let bar = |class, nodes: u64| match nodes {
+            0 => String::new(),
+            _ => {
+                let width = (nodes as f64 / most as f64 * 100.0).max(0.4);
+                format!("<rect class=\"{class}\" width=\"{width:.1}%\" height=\"18\"/>")
+            }
+        };
+        let bars = bar("stay", counts.nodes) + &bar("move", counts.must_move);
+        write!(
+            page,
+            "<tr><th>{minor}</th><td><svg width=\"100%\" height=\"18\" aria-hidden=\"true\">{bars}</svg></td>"
+        )?;
+        write_numbers(page, &[counts.nodes, counts.must_move, counts.clusters as u64])?;
+    }
+    writeln!(page, "</table>")
+}
+
+fn write_group_summary(page: &mut String, groups: &[Group]) -> fmt::Result {
+    writeln!(page, "<h2>Groups</h2>")?;
+    write_head(
+        page,
+        "groups",
+        &["Group"],
+        &["Blocked", "Cannot tell", "Safe", "Pools to move", "Nodes to move"],
+    )?;
+    for (number, Group { title, totals, .. }) in groups.iter().enumerate() {
+        write!(page, "<tr><td><a href=\"#group-{number}\">{}</a></td>", escape(title))?;
+        write_numbers(
+            page,
+            &[
+                totals.blocked as u64,
+                totals.unknown as u64,
+                totals.safe as u64,
+                totals.pools as u64,
+                totals.nodes,
+            ],
+        )?;
+    }
+    writeln!(page, "</table>")
+}
+
+fn write_notes(page: &mut String, report: &Report) -> fmt::Result {
+    let notes = notes_of(&report.clusters);
+    if notes.is_empty() {
+        return Ok(());
+    }
+    let date = report.calendar_date;
+    writeln!(
+        page,
+        "<h2>What is coming</h2>\n<p>By the calendar of {date}. None of this changes a verdict.</p>\n<ul>"
+    )?;
+    notes.iter().try_for_each(|(sentence, _)| writeln!(page, "<li>{}.</li>", escape(sentence)))?;
+    writeln!(page, "</ul>")
+}
+
+fn write_group(page: &mut String, number: usize, group: &Group) -> fmt::Result {
+    writeln!(
+        page,
+        "<h2 id=\"group-{number}\">{}</h2>\n<p>{}</p>",
+        escape(&group.title),
+        group.totals.sentence()
+    )?;
+    write_head(page, "clusters", &["Cluster", "Upgrade", "Verdict", "Work"], &[])?;
+    for entry in &group.clusters {
+        let cells = [escape(&entry.title), entry.upgrade(), verdict(entry.verdict), work(entry)];
+        writeln!(page, "<tr><td>{}</td></tr>", cells.join("</td><td>"))?;
+    }
+    writeln!(page, "</table>")
+}
+
+fn work(entry: &Entry) -> String {
+    let moves = entry.pools.iter().map(|pool| {
+        format!(
+            "<div>Move <b>{}</b> to {}: {}</div>",
+            escape(pool.title()),
+            entry.destination(),
+            pool.describe()
+        )
+    });
+    let work = match entry.verdict {
+        Safety::Safe => "<div>None</div>".into(),
+        _ if entry.pools.is_empty() => format!("<div>{}</div>", escape(&entry.message)),
+        _ => moves.collect::<String>(),
+    };
+    let notes = entry.notes.iter().map(|note| format!("<div class=\"note\">{}</div>", escape(&note.message)));
+    work + &notes.collect::<String>()
+}
+
+fn write_head(page: &mut String, class: &str, texts: &[&str], numbers: &[&str]) -> fmt::Result {
+    write!(page, "<table class=\"{class}\">\n<thead><tr>")?;
+    texts.iter().try_for_each(|title| write!(page, "<th>{title}</th>"))?;
+    numbers.iter().try_for_each(|title| write!(page, "<th class=\"number\">{title}</th>"))?;
+    writeln!(page, "</tr></thead>")
+}
+
+/// Ends the row.
+fn write_numbers(page: &mut String, numbers: &[u64]) -> fmt::Result {
+    numbers.iter().try_for_each(|number| write!(page, "<td class=\"number\">{number}</td>"))?;
+    writeln!(page, "</tr>")
+}
+
+/// A sign and a word, so that colour is never needed.
+fn verdict(safety: Safety) -> String {
+    let (class, text) = match safety {
+        Safety::Blocked => ("blocked", "✕ Blocked"),
+        Safety::Unknown => ("unknown", "? Cannot tell"),
+        Safety::Safe => ("safe", "✓ Safe"),
+    };
+    format!("<span class=\"{class}\">{text}</span>")
+}
+
+fn escape(text: &str) -> String {
+    html_escape::encode_quoted_attribute(&output::safe(text)).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::report::work_list::tests::{report, saying};
+
+    #[test]
+    fn other_peoples_text_stays_text() {
+        let page = render(&report(&saying("<script>\"&"))).unwrap();
+        assert!(
+            page.contains("Move <b>&lt;script&gt;&quot;&amp;</b>") && !page.contains("<script"),
+            "{page}"
+        );
+    }
+
+    #[test]
+    fn an_empty_fleet_is_a_page_of_zeros() {
+        assert!(render(&report(&[])).unwrap().contains("<b>0</b>Clusters"));
+    }
+}

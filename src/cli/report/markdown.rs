@@ -1,0 +1,82 @@
+//! A report to paste into a ticket. No I/O.
+
+use std::fmt::{self, Write};
+
+use super::work_list::{Entry, Report, notes_of};
+use crate::cli::output;
+use crate::cli::target::Safety;
+use crate::message::some_of;
+
+pub fn render(report: &Report) -> Result<String, fmt::Error> {
+    let mut page =
+        format!("# {}\n\n{}\nAs of {}.\n", report.title(), report.totals().sentence(), report.date());
+    for group in report.groups() {
+        writeln!(page, "\n## {}\n", escape(&group.title))?;
+        if report.group_by.is_some() {
+            writeln!(page, "{}\n", group.totals.sentence())?;
+        }
+        writeln!(page, "| Cluster | Upgrade | Verdict | Work |\n|---|---|---|---|")?;
+        for entry in &group.clusters {
+            write_rows(&mut page, entry)?;
+        }
+        let notes = notes_of(group.clusters.iter().copied());
+        if !notes.is_empty() {
+            writeln!(page, "\nWhat is coming, by the calendar of {}:\n", report.calendar_date)?;
+        }
+        for (sentence, clusters) in notes {
+            let names = some_of(clusters.iter().map(ToString::to_string), clusters.len());
+            writeln!(page, "- {} ({}).", escape(&sentence), escape(&names))?;
+        }
+    }
+    Ok(page)
+}
+
+/// One for each pool that must move.
+fn write_rows(page: &mut String, entry: &Entry) -> fmt::Result {
+    let moves = entry
+        .pools
+        .iter()
+        .map(|pool| format!("Move {} to {}: {}", pool.title(), entry.destination(), pool.describe()));
+    let mut work: Vec<String> = moves.collect();
+    if work.is_empty() {
+        work.push(if entry.verdict == Safety::Safe { "None".into() } else { entry.message.clone() });
+    }
+    let mut start = format!("| {} | {} | {} |", escape(&entry.title), entry.upgrade(), entry.verdict.word());
+    for task in work {
+        writeln!(page, "{start} {} |", escape(&task))?;
+        start = "| | | |".into();
+    }
+    Ok(())
+}
+
+/// Leaves no markup, link, mention or end of a cell.
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for c in output::safe(text).chars() {
+        match c {
+            '<' => escaped += "&lt;",
+            '>' => escaped += "&gt;",
+            '&' => escaped += "&amp;",
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '!' | '#' | '$' => escaped.extend(['\\', c]),
+            // Trackers find mentions and links after they have removed backslashes. A word joiner is not shown.
+            '@' => escaped += "@\u{2060}",
+            _ => escaped.push(c),
+        }
+    }
+    escaped.replace("://", ":\u{2060}//").replace("www.", "www\u{2060}.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::report::work_list::tests::{report, saying};
+
+    #[test]
+    fn other_peoples_text_stays_text() {
+        let page = render(&report(&saying("a|b\n# <img> [x](https://h) @all"))).unwrap();
+        assert!(page.contains("Move a\\|b\\\\n\\# &lt;img&gt; \\[x\\]"), "{page}");
+        for markup in ["a|b", "<img", "[x]", "https://", "@all"] {
+            assert!(!page.contains(markup), "{markup} in {page}");
+        }
+    }
+}

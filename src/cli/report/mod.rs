@@ -1,0 +1,67 @@
+//! `plimsoll report`.
+
+mod csv;
+mod html;
+mod markdown;
+mod work_list;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use chrono::Utc;
+
+use self::work_list::Report;
+use super::calendar::CalendarArgs;
+use super::cluster::Cluster;
+use super::first_contact::flag;
+use super::output;
+use super::sources::{ClusterArgs, Depth};
+use super::target::Target;
+
+/// Write the fleet's work list: which clusters can go to a version, and which pools must move first
+///
+/// It exits 0 whatever the verdicts, and 3 if a context cannot be read. Gate a pipeline on `check`.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  plimsoll report -A --group-by team\n  \
+                        plimsoll report -A --to 1.36 -o html > report.html")]
+pub struct Args {
+    /// The Kubernetes version to reach, or `next` for one minor above each cluster's own
+    #[arg(long, default_value = "next", value_name = "VERSION")]
+    to: Target,
+    /// A label of the HostedClusters, such as the one that names their team
+    #[arg(long, value_name = "LABEL", value_parser = super::node_list::label_key)]
+    group_by: Option<String>,
+    /// Output format
+    #[arg(short, long, value_enum, default_value = "markdown")]
+    output: Format,
+    #[command(flatten)]
+    clusters: ClusterArgs,
+    #[command(flatten)]
+    calendar: CalendarArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    #[value(alias = "md")]
+    Markdown,
+    Html,
+    Csv,
+    Json,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let calendar = args.calendar.load()?;
+    args.clusters.source.ensure_knows_next(Some(args.to))?;
+    let command = [vec!["report".into()], flag("--to", Some(args.to))].concat();
+    let found = args.clusters.open(Depth::Stored, command)?.read_upgradable().await?;
+    found.messages.iter().for_each(|message| output::note(message));
+
+    let report = Report::new(&found.clusters, args.to, args.group_by.as_deref(), &calendar, Utc::now());
+    output::print(&match args.output {
+        Format::Markdown => markdown::render(&report)?,
+        Format::Html => html::render(&report)?,
+        Format::Csv => csv::render(&report)?,
+        Format::Json => output::json(&report)?,
+    })?;
+    Ok(super::unless_incomplete(found.clusters.iter().any(Cluster::has_failed)))
+}

@@ -1,0 +1,211 @@
+//! Finds the clusters that a command's flags name: in one context or several, or in a file.
+
+use anyhow::{Context, Result, ensure};
+use futures::StreamExt;
+
+use super::cluster::Cluster;
+use super::connection;
+use super::fleet::{ClusterName, Reader, ScopeArgs, SelectionArgs};
+use super::node_list::SourceArgs;
+use crate::message::count;
+
+const CONCURRENT_CONTEXTS: usize = 16;
+
+#[derive(clap::Args)]
+pub struct ClusterArgs {
+    /// Only this HostedCluster
+    #[arg(value_name = "[NAMESPACE/]NAME")]
+    name: Option<ClusterName>,
+    #[command(flatten)]
+    pub source: SourceArgs,
+    #[command(flatten)]
+    scope: ScopeArgs,
+    #[command(flatten)]
+    pub selection: SelectionArgs,
+    /// Every context of the kubeconfig, or of --guest-kubeconfig
+    #[arg(long, conflicts_with_all = ["context", "nodes"])]
+    all_contexts: bool,
+}
+
+/// What a command needs of a HostedCluster that is named.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    Stored,
+    /// Its guest's nodes, through its kubeconfig Secret.
+    Nodes,
+}
+
+pub struct Sources<'a> {
+    args: &'a ClusterArgs,
+    depth: Depth,
+    /// The subcommand with its own flags, for an error that suggests another way.
+    command: Vec<String>,
+    contexts: Vec<(Option<String>, Access)>,
+}
+
+enum Access {
+    /// A file or a plain cluster.
+    Direct,
+    Management(Box<Reader>),
+    Failed(String),
+}
+
+#[derive(Default)]
+pub struct Found {
+    pub clusters: Vec<Cluster>,
+    /// Where the nodes came from, and why clusters are missing or left out.
+    pub messages: Vec<String>,
+}
+
+impl ClusterArgs {
+    pub fn has_several_contexts(&self) -> bool {
+        self.all_contexts || self.scope.context.len() > 1
+    }
+
+    /// Whether the flags can name more than one cluster, and say so.
+    pub fn asks_for_many(&self) -> bool {
+        self.has_several_contexts() || self.selection.is_given()
+    }
+
+    pub async fn ensure_named(&self, command: &[String]) -> Result<()> {
+        if self.name.is_some() || self.source.is_direct() || self.asks_for_many() {
+            return Ok(());
+        }
+        Err(self.source.no_source(&self.scope, command).await)
+    }
+
+    pub fn open(&self, depth: Depth, command: Vec<String>) -> Result<Sources<'_>> {
+        let depth = if self.name.is_some() { depth } else { Depth::Stored };
+        self.check_usage(depth)?;
+        let mut contexts = Vec::new();
+        for context in self.context_names()? {
+            let reader = || self.scope.reader(context.as_deref(), self.name.as_ref(), &self.selection);
+            let access = match (!self.source.is_direct()).then(reader) {
+                None => Access::Direct,
+                Some(Err(error)) if self.has_several_contexts() => Access::Failed(format!("{error:#}")),
+                Some(reader) => Access::Management(Box::new(reader?)),
+            };
+            contexts.push((context, access));
+        }
+        Ok(Sources { args: self, depth, command, contexts })
+    }
+
+    fn check_usage(&self, depth: Depth) -> Result<()> {
+        let source = &self.source;
+        source.exclude()?;
+        ensure!(
+            !source.is_direct() || !self.selection.is_given(),
+            "-A and -l choose HostedClusters, so they cannot go with --nodes or --guest-kubeconfig"
+        );
+        ensure!(
+            source.nodes.is_none() || !self.has_several_contexts(),
+            "--nodes reads a file, which has no contexts"
+        );
+        for (flag, is_misplaced) in [
+            ("--exclude-nodes", source.exclude_nodes.is_some()),
+            ("--pool-label", source.pool_label.is_some() && depth == Depth::Stored),
+        ] {
+            ensure!(
+                source.is_direct() || !is_misplaced,
+                "{flag} needs --nodes or --guest-kubeconfig: a HostedCluster has its own annotation"
+            );
+        }
+        Ok(())
+    }
+
+    /// `None` is the current one.
+    fn context_names(&self) -> Result<Vec<Option<String>>> {
+        let mut names = self.scope.context.clone();
+        if self.all_contexts {
+            let file = self.source.guest_kubeconfig.as_ref().or(self.scope.kubeconfig.as_ref());
+            names = connection::context_names(file.map(AsRef::as_ref))?;
+        }
+        names.retain(|name| !name.is_empty());
+        names.sort();
+        names.dedup();
+        Ok(if names.is_empty() { vec![None] } else { names.into_iter().map(Some).collect() })
+    }
+}
+
+impl Sources<'_> {
+    /// Of several contexts, one that fails is a cluster of which nothing is known.
+    pub async fn read(&self) -> Result<Found> {
+        let reads =
+            self.contexts.iter().map(|(context, access)| self.read_context(context.as_deref(), access));
+        let outcomes: Vec<Result<Found>> =
+            futures::stream::iter(reads).buffered(CONCURRENT_CONTEXTS).collect().await;
+        let is_one_of_several = self.args.has_several_contexts();
+        let mut all = Found::default();
+        for ((context, _), outcome) in self.contexts.iter().zip(outcomes) {
+            let found = match outcome {
+                Err(error) if is_one_of_several => Found {
+                    clusters: vec![Cluster::failed_context(&format!("{error:#}"))],
+                    messages: Vec::new(),
+                },
+                found => found?,
+            };
+            for mut cluster in found.clusters {
+                cluster.context = cluster.context.or(context.clone());
+                if let Some(policy) = self.args.source.skew_policy {
+                    cluster.evidence.settings.skew_policy = Ok(Some(policy));
+                }
+                all.clusters.push(cluster);
+            }
+            let prefix = context.as_ref().filter(|_| is_one_of_several).map(|context| format!("{context}: "));
+            let prefix = prefix.unwrap_or_default();
+            all.messages.extend(found.messages.iter().map(|message| format!("{prefix}{message}")));
+        }
+        Ok(all)
+    }
+
+    /// Nobody upgrades a cluster that is being deleted, so it counts only if it is asked for by name.
+    pub async fn read_upgradable(&self) -> Result<Found> {
+        let mut found = self.read().await?;
+        let total = found.clusters.len();
+        found.clusters.retain(|cluster| self.args.name.is_some() || !cluster.is_being_deleted);
+        let deleted = total - found.clusters.len();
+        if deleted > 0 {
+            found
+                .messages
+                .push(format!("Left out, because deletion has begun: {}.", count(deleted, "cluster")));
+        }
+        Ok(found)
+    }
+
+    async fn read_context(&self, context: Option<&str>, access: &Access) -> Result<Found> {
+        let source = &self.args.source;
+        match access {
+            Access::Failed(cause) => Err(anyhow::anyhow!("{cause}")),
+            Access::Direct => {
+                let nodes = source.read_direct(context).await?;
+                Ok(Found { messages: vec![nodes.provenance()], clusters: vec![Cluster::plain(nodes)] })
+            }
+            Access::Management(reader) => {
+                let found = match self.depth {
+                    Depth::Stored => read_stored(reader).await,
+                    Depth::Nodes => self.read_guest(reader).await,
+                };
+                found.map_err(|error| source.advise(error, &self.command))
+            }
+        }
+    }
+
+    async fn read_guest(&self, reader: &Reader) -> Result<Found> {
+        let mut hosted = reader.read_settings().await?;
+        // Only stored pools need a live manager, and so the permission to read its Leases.
+        if hosted.iter().any(|hosted| hosted.evidence.pools().is_some()) {
+            hosted = reader.read().await.unwrap_or(hosted);
+        }
+        let hosted = hosted.pop().context("the HostedCluster is gone")?;
+        let nodes = self.args.source.read_through(&reader.client, &hosted).await?;
+        Ok(Found {
+            messages: vec![nodes.provenance()],
+            clusters: vec![Cluster::hosted(hosted).with_own_nodes(nodes)],
+        })
+    }
+}
+
+async fn read_stored(reader: &Reader) -> Result<Found> {
+    let clusters: Vec<Cluster> = reader.read().await?.into_iter().map(Cluster::hosted).collect();
+    Ok(Found { messages: Vec::from_iter(clusters.is_empty().then(|| reader.nothing_found())), clusters })
+}

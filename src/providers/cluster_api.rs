@@ -1,0 +1,141 @@
+//! Cluster API's MachineDeployments, MachinePools and MachineSets. No I/O.
+
+use kube::core::ObjectMeta;
+use plimsoll_api::Version;
+use serde::Deserialize;
+
+use super::{PoolKind, PoolObject, Role};
+use crate::k8s::decode::parse;
+use crate::k8s::{Error, Key};
+use crate::kubelet::{Pool, TemplateVersion};
+
+const GROUP: &str = "cluster.x-k8s.io";
+/// The fields that we read are the same in both.
+const VERSIONS: &[&str] = &["v1beta2", "v1beta1"];
+
+pub const MACHINE_DEPLOYMENT: PoolKind = PoolKind {
+    kind: "MachineDeployment",
+    group: GROUP,
+    plural: "machinedeployments",
+    versions: VERSIONS,
+    decode: |json| decode("MachineDeployment", json),
+};
+pub const MACHINE_POOL: PoolKind = PoolKind {
+    kind: "MachinePool",
+    group: GROUP,
+    plural: "machinepools",
+    versions: VERSIONS,
+    decode: |json| decode("MachinePool", json),
+};
+pub const MACHINE_SET: PoolKind = PoolKind {
+    kind: "MachineSet",
+    group: GROUP,
+    plural: "machinesets",
+    versions: VERSIONS,
+    decode: |json| decode("MachineSet", json),
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Object {
+    metadata: ObjectMeta,
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    cluster_name: String,
+    template: Template,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    spec: MachineSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct MachineSpec {
+    version: String,
+    bootstrap: Bootstrap,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Bootstrap {
+    config_ref: Reference,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    kind: String,
+}
+
+fn decode(kind: &str, json: &[u8]) -> Result<PoolObject, Error> {
+    let Object { metadata, spec } = parse(json)?;
+    let key = Key::of(&metadata);
+    // A MachineSet that stands alone is still owned by its Cluster.
+    let mut owners = metadata.owner_references.iter().flatten();
+    let deployment = owners.find(|owner| owner.kind == MACHINE_DEPLOYMENT.kind && kind == MACHINE_SET.kind);
+    let machine = spec.template.spec;
+    let role = match (deployment, metadata.deletion_timestamp.is_some()) {
+        (Some(owner), _) => Role::PartOf(owner.name.clone()),
+        (None, true) => Role::BeingDeleted,
+        (None, false) => Role::Pool(Pool {
+            name: key.name.clone(),
+            kind: kind.into(),
+            version: template_version(&machine.version),
+            machine_sets: Vec::new(),
+            uses_kubeadm: machine.bootstrap.config_ref.kind.starts_with("KubeadmConfig"),
+        }),
+    };
+    Ok(PoolObject { key, cluster: spec.cluster_name, role })
+}
+
+/// HyperShift puts OpenShift's version there, which is no kubelet's.
+fn template_version(text: &str) -> Option<TemplateVersion> {
+    let exact = Version::from_reported(text).map(TemplateVersion::Exact);
+    let version = exact.or_else(|| text.trim_start_matches('v').parse().ok().map(TemplateVersion::Minor))?;
+    (version.at_most().major == 1).then_some(version)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_version_may_lack_its_v_or_its_patch_and_may_have_a_suffix() {
+        for (text, expected) in [
+            ("v1.31.2", "1.31.2"),
+            ("1.31.2+k0s.0", "1.31.2"),
+            ("v1.30", "1.30"),
+            ("", ""),
+            ("4.20.5", ""),
+            ("latest", ""),
+        ] {
+            assert_eq!(
+                template_version(text).map(|version| version.to_string()).unwrap_or_default(),
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn a_machine_set_is_a_pool_unless_a_deployment_owns_it() {
+        let owned_by = |kind| json!([{"apiVersion": "v1", "kind": kind, "name": "owner", "uid": "u"}]);
+        for (metadata, expected) in [
+            (json!({}), "Pool"),
+            (json!({"ownerReferences": owned_by("Cluster")}), "Pool"),
+            (json!({"ownerReferences": owned_by("MachineDeployment")}), "PartOf(\"owner\")"),
+            (json!({"deletionTimestamp": "2026-01-01T00:00:00Z"}), "BeingDeleted"),
+        ] {
+            let object = (MACHINE_SET.decode)(json!({"metadata": metadata}).to_string().as_bytes()).unwrap();
+            assert!(format!("{:?}", object.role).starts_with(expected), "{metadata}");
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Follows one kind of pool in the management cluster, whether or not its CRD is installed yet.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::index::SourceId;
+use super::{PoolIndex, PoolKind, PoolObject};
+use crate::k8s::{Change, Client, Decoder, Error, Timing, Watcher, path};
+
+/// How soon a CRD that appears is noticed.
+const DISCOVERY_PERIOD: Duration = Duration::from_secs(5);
+
+enum Served {
+    No,
+    As(String),
+    OnlyAs(String),
+}
+
+struct Follower<'a> {
+    client: &'a Client,
+    index: &'a PoolIndex,
+    id: SourceId,
+    kind: &'static PoolKind,
+    grace: Duration,
+    /// Until when what is known may be believed. `None` while nothing is.
+    current_until: Option<Instant>,
+}
+
+/// The kind counts as not listed from this call on, even before the future is polled.
+pub fn follow<'a>(
+    client: &'a Client,
+    index: &'a PoolIndex,
+    kind: &'static PoolKind,
+    namespace: &'a str,
+    grace: Duration,
+) -> impl Future<Output = Infallible> + 'a {
+    let id = index.register(kind, namespace);
+    let mut follower = Follower { client, index, id, kind, grace, current_until: None };
+    async move {
+        loop {
+            match follower.before_expiry(discover(client, kind)).await {
+                Ok(Served::As(version)) => {
+                    follower.watch(path::resource(&version, kind.plural, namespace)).await
+                }
+                Ok(Served::No) => follower.absorb(Change::Listed(Vec::new())),
+                Ok(Served::OnlyAs(version)) => {
+                    follower.give_up(format!(
+                        "they are served only as {version}, which this release does not know"
+                    ));
+                }
+                Err(error) => follower.absorb(Change::Failed(error)),
+            }
+            follower.before_expiry(sleep(DISCOVERY_PERIOD.min(grace / 4))).await;
+        }
+    }
+}
+
+impl Follower<'_> {
+    /// Returns once this version of the kind is no longer served.
+    async fn watch(&mut self, path: String) {
+        let timing = Timing { watch: Timing::TRUSTED.watch.min(self.grace / 2), ..Timing::TRUSTED };
+        let mut watcher = Watcher::new(self.client, path, self.kind, timing);
+        loop {
+            match self.before_expiry(watcher.next()).await {
+                Change::Failed(error) if error.is_not_found() => return,
+                // The answer for a kind that is gone too, if we never had the permission.
+                Change::Failed(error) if error.is_forbidden() => return self.give_up(error.to_string()),
+                change => self.absorb(change),
+            }
+        }
+    }
+
+    fn absorb(&mut self, change: Change<PoolObject>) {
+        match change {
+            Change::Listed(objects) => self.index.replace(self.id, objects),
+            Change::Applied(object) => self.index.apply(self.id, object),
+            Change::Deleted(object) => self.index.remove(self.id, &object.key),
+            Change::Alive => {}
+            // As with a guest's nodes, what is known stands for the grace period.
+            Change::Failed(_) if self.current_until.is_some() => return,
+            Change::Failed(error) => return self.give_up(error.to_string()),
+        }
+        self.current_until = Some(Instant::now() + self.grace);
+    }
+
+    /// Finishes `work`, and on the way says so if the grace period runs out.
+    async fn before_expiry<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        if let Some(until) = self.current_until {
+            match timeout_at(until, &mut work).await {
+                Ok(output) => return output,
+                Err(_) => self.give_up(Error::Timeout.to_string()),
+            }
+        }
+        work.await
+    }
+
+    fn give_up(&mut self, cause: String) {
+        self.current_until = None;
+        if self.index.set_unreadable(self.id, cause.clone()) {
+            tracing::error!(kind = self.kind.kind, cause, "cannot list pools, and will retry");
+        }
+    }
+}
+
+/// Discovery needs no permission, so it tells a kind that is absent from one that is forbidden.
+async fn discover(client: &Client, kind: &PoolKind) -> Result<Served, Error> {
+    #[derive(Deserialize)]
+    struct Group {
+        versions: Vec<GroupVersion>,
+    }
+    #[derive(Deserialize)]
+    struct GroupVersion {
+        version: String,
+    }
+    #[derive(Deserialize)]
+    struct Resources {
+        resources: Vec<Resource>,
+    }
+    #[derive(Deserialize)]
+    struct Resource {
+        name: String,
+    }
+
+    let Some(group) = client.find::<Group>(&path::member("/apis", kind.group)).await? else {
+        return Ok(Served::No);
+    };
+    let rank = |version: &str| kind.versions.iter().position(|known| *known == version);
+    let mut versions: Vec<String> = group.versions.into_iter().map(|served| served.version).collect();
+    versions.sort_by_key(|version| rank(version).unwrap_or(usize::MAX));
+    for version in versions {
+        let api_version = format!("{}/{version}", kind.group);
+        let list = client.find::<Resources>(&path::group_version(&api_version)).await?;
+        if list.is_some_and(|list| list.resources.iter().any(|resource| resource.name == kind.plural)) {
+            return Ok(if rank(&version).is_some() {
+                Served::As(api_version)
+            } else {
+                Served::OnlyAs(version)
+            });
+        }
+    }
+    Ok(Served::No)
+}
+
+impl Decoder for &PoolKind {
+    type Item = PoolObject;
+
+    fn list_item(&mut self, json: &[u8]) -> Result<PoolObject, Error> {
+        (self.decode)(json)
+    }
+
+    fn heap_size(object: &PoolObject) -> usize {
+        object.key.name.len() * 2 + object.cluster.len()
+    }
+}

@@ -1,0 +1,186 @@
+//! The `NodePools` gate: pools' templates in the conditions, in arming and in the commands.
+
+use std::sync::Arc;
+
+use crate::harness::front::{Answer, Front};
+use crate::harness::hypershift::{Crds, on_both_crds};
+use crate::harness::pools::{CLUSTER_API, POOL_GATE, POOLS, pool, pooled_node};
+use crate::harness::*;
+
+const UPGRADE: &str = "KubeletsAllowUpgrade";
+
+on_both_crds!(beside_hypershift, cluster_api_v1beta2, cluster_api_v1beta1);
+
+fn beside_hypershift(crds: Crds) {
+    let world = crds.world();
+    crds.install_pool_kind(world.api(), "NodePool", "v1beta1");
+    an_empty_pool_blocks_until_it_is_dealt_with(
+        &world,
+        &crds.cluster(&world, "a"),
+        "v1beta1",
+        &["NodePool"; 3],
+    );
+}
+
+fn cluster_api_v1beta2(crds: Crds) {
+    cluster_api(crds, "v1beta2");
+}
+
+fn cluster_api_v1beta1(crds: Crds) {
+    cluster_api(crds, "v1beta1");
+}
+
+fn cluster_api(crds: Crds, version: &str) {
+    let world = own_world();
+    let kinds = ["MachineDeployment", "MachinePool", "MachineSet"];
+    kinds.iter().for_each(|kind| crds.install_pool_kind(world.api(), kind, version));
+    an_empty_pool_blocks_until_it_is_dealt_with(&world, &world.cluster("a", Some("1.32")), version, &kinds);
+}
+
+fn own_world() -> World {
+    World::on(Arc::new(new_management()), None)
+}
+
+/// The first kind is updated, the second deleted and the third excluded.
+fn an_empty_pool_blocks_until_it_is_dealt_with(
+    world: &World,
+    cluster: &Cluster,
+    version: &str,
+    kinds: &[&str; 3],
+) {
+    world.nodes(&[("node", "v1.34.0")]);
+    let at = |n: usize, kubelet| pool(cluster, kinds[n], version, &format!("pool-{n}"), Some(kubelet));
+    (0..3).for_each(|n| _ = world.api().apply(&at(n, "1.31.2")).unwrap());
+    world.api().apply(&pool(&world.handle("other"), kinds[0], version, "not-ours", Some("1.20.0"))).unwrap();
+    let manager = world.manager(&[POOL_GATE]);
+
+    let is_blocked_by = |names: &str| {
+        cluster.expect_saying(
+            POOLS,
+            "False/PoolTooOld",
+            &format!("{names} would start a kubelet below 1.32.0"),
+        );
+        cluster.expect_saying(UPGRADE, "False/PoolTooOld", "pool-2 (1.31");
+        cluster.expect_saying(ENFORCED, "False/WaitingForPools", "pool-2 (1.31");
+        cluster.expect(SATISFIED, "True/AsExpected");
+        becomes(|| world.cli("check --to next").code, 1);
+        world.guest.api().post("/api/v1/nodes?dryRun=All", &objects::node("first", "v1.31.2")).unwrap();
+    };
+    is_blocked_by("3 pools");
+    assert_eq!(manager.metric(&["plimsoll_nodepool_template_info", "pool-0", "version=\"1.31"]), Some(1.0));
+    world.api().apply(&at(0, "1.33.0")).unwrap();
+    is_blocked_by("2 pools");
+    world.api().delete(&objects::path(&at(1, "1.31.2"))).unwrap();
+    is_blocked_by("1 pool");
+    cluster.annotate("exclude-pools", "gone, pool-2");
+    for type_ in [POOLS, UPGRADE, ENFORCED] {
+        cluster.expect(type_, "True/AsExpected");
+    }
+    becomes(|| world.cli("check --to next").code, 0);
+
+    world.api().apply(&at(0, "1.31.2")).unwrap();
+    cluster.expect(POOLS, "False/PoolTooOld");
+    cluster.expect(ENFORCED, "True/AsExpected");
+
+    manager.stop();
+    let writes = world.writes();
+    let restarted = world.manager(&[POOL_GATE]);
+    becomes(|| world.cli("check --to next").code, 1);
+    restarted.stop();
+    assert_eq!(world.writes(), writes);
+
+    let _gate_off = world.manager(&[]);
+    cluster.expect(UPGRADE, "True/AsExpected");
+    becomes(|| cluster.control_plane()["metadata"]["annotations"]["plimsoll.dev/node-pools"].is_null(), true);
+    assert!(condition(&cluster.get(), POOLS).is_null());
+}
+
+#[test]
+fn a_kind_that_is_absent_has_no_pools_and_one_that_cannot_be_read_is_unknown() {
+    let world = own_world();
+    world.nodes(&[("node", "v1.34.0")]);
+    let (cluster, _manager) = (world.cluster("a", None), world.manager(&[POOL_GATE]));
+    cluster.expect(POOLS, "True/NoPools");
+
+    let definition =
+        format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/machinepools.{CLUSTER_API}");
+    Crds::Small.install_pool_kind(world.api(), "MachinePool", "v2");
+    cluster.expect_saying(POOLS, "Unknown/PoolsUnreadable", "served only as v2");
+    cluster.expect(UPGRADE, "Unknown/PoolsUnreadable");
+    cluster.set_floor("1.32");
+    cluster.expect(ENFORCED, "False/WaitingForPools");
+    cluster.expect(SATISFIED, "True/AsExpected");
+    assert_contains(world.cli("check --to 1.34").exits(3), "MachinePools cannot be listed");
+
+    world.api().delete(&definition).unwrap();
+    cluster.expect(POOLS, "True/NoPools");
+    Crds::Small.install_pool_kind(world.api(), "MachinePool", "v1beta2");
+    let pool = |kubelet| pool(&cluster, "MachinePool", "v1beta2", "gpu", kubelet);
+    world.api().apply(&pool(None)).unwrap();
+    cluster.expect_saying(POOLS, "Unknown/PoolVersionUnknown", "gpu");
+    world.api().apply(&pool(Some("1.35.0"))).unwrap();
+    cluster.expect_saying(POOLS, "False/PoolTooNew", "newer than a 1.34 control plane: gpu (1.35.0)");
+}
+
+/// A manager whose requests to the management cluster pass through `front`.
+fn manager_behind(world: &World, front: &Front) -> Daemon {
+    let mut kubeconfig = front.reroute(world.management.kubeconfig("unused", "unused").unwrap());
+    kubeconfig["contexts"][0]["context"]["namespace"] = json!(world.namespace);
+    let file = world.scratch.write("behind", kubeconfig.to_string()).unwrap();
+    Daemon::start(
+        plimsoll()
+            .args(["manager", GATE, POOL_GATE, "--namespaces", &world.namespace, "--kubeconfig"])
+            .arg(file),
+    )
+}
+
+#[test]
+fn pools_that_are_forbidden_or_cannot_be_stored_are_never_safe() {
+    let world = own_world();
+    Crds::Small.install_pool_kind(world.api(), "NodePool", "v1beta1");
+    world.nodes(&[("node", "v1.34.0")]);
+    let (cluster, front) = (world.cluster("a", None), Front::to(&world.management));
+    let refuse = |method: &'static str, part: &'static str| {
+        front.answer_with(move |request| match request.method == method && request.path.contains(part) {
+            true => Answer::Reply(403, "{}".into()),
+            false => Answer::Forward,
+        })
+    };
+    refuse("GET", "/nodepools");
+    let _manager = manager_behind(&world, &front);
+    cluster.expect_saying(POOLS, "Unknown/PoolsUnreadable", "403 Forbidden");
+
+    front.forward_all();
+    cluster.expect(POOLS, "True/NoPools");
+    becomes(|| world.cli("check --to next").code, 0);
+    refuse("PATCH", "/hostedcontrolplanes/");
+    world.api().create(&pool(&cluster, "NodePool", "v1beta1", "old", Some("1.31.0"))).unwrap();
+    cluster.expect_saying(UPGRADE, "Unknown/WaitingForCensus", "pools have not been stored");
+    world.cli("check --to next").exits(3);
+
+    front.forward_all();
+    cluster.expect(UPGRADE, "False/PoolTooOld");
+}
+
+#[test]
+fn a_patch_floor_waits_for_a_node_of_each_pool_that_is_known_by_its_minor() {
+    let world = own_world();
+    Crds::Small.install_pool_kind(world.api(), "NodePool", "v1beta1");
+    world.nodes(&[("node", "v1.33.5")]);
+    let cluster = world.cluster("a", Some("1.33.5"));
+    world.api().create(&pool(&cluster, "NodePool", "v1beta1", "gpu", Some("1.33.0"))).unwrap();
+    let _manager = world.manager_for_hccos(&[POOL_GATE]);
+    let _hcco = world.hcco(&cluster, &[]);
+    cluster.expect(POOLS, "True/AsExpected");
+    cluster.expect_saying(ENFORCED, "False/WaitingForPools", "no node to show their patch: gpu");
+    world.guest.api().create(&pooled_node("gpu-1", "v1.33.6", "gpu")).unwrap();
+    cluster.expect(ENFORCED, "True/AsExpected");
+}
+
+#[test]
+fn the_gate_stays_off_without_the_census() {
+    let world = World::new();
+    let manager = Daemon::start(world.manager_command().arg(POOL_GATE));
+    manager.logs("the NodePools gate stays off");
+    becomes(|| manager.metric(&["plimsoll_feature_enabled", "NodePools"]), Some(0.0));
+}
