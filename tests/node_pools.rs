@@ -166,12 +166,22 @@ fn pools_that_are_forbidden_or_cannot_be_stored_are_never_safe() {
 fn a_patch_floor_waits_for_a_node_of_each_pool_that_is_known_by_its_minor() {
     let world = own_world();
     Crds::Small.install_pool_kind(world.api(), "NodePool", "v1beta1");
-    world.nodes(&[("node", "v1.33.5")]);
+    // Neither a namesake under the user's own label, nor a node on another minor, shows the patch.
+    let mut namesake = objects::node("node", "v1.33.5");
+    namesake["metadata"]["labels"] = json!({"team": "gpu"});
+    for node in [namesake, pooled_node("gpu-0", "v1.34.0", "gpu")] {
+        world.guest.api().create(&node).unwrap();
+    }
     let cluster = world.cluster("a", Some("1.33.5"));
+    cluster.annotate("pool-label", "team");
     world.api().create(&pool(&cluster, "NodePool", "v1beta1", "gpu", Some("1.33.0"))).unwrap();
     let _manager = world.manager_for_hccos(&[POOL_GATE]);
     let _hcco = world.hcco(&cluster, &[]);
     cluster.expect(POOLS, "True/AsExpected");
+    becomes(
+        || cluster.control_plane()["metadata"]["annotations"]["plimsoll.dev/kubelet-pools"].is_string(),
+        true,
+    );
     cluster.expect_saying(ENFORCED, "False/WaitingForPools", "no node to show their patch: gpu");
     world.guest.api().create(&pooled_node("gpu-1", "v1.33.6", "gpu")).unwrap();
     cluster.expect(ENFORCED, "True/AsExpected");

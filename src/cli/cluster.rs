@@ -83,9 +83,8 @@ impl Cluster {
         }
     }
 
-    pub fn failed_context(error: &str) -> Self {
-        let unknown =
-            Verdict::unknown(Reason::ContextUnreadable, format!("The context cannot be read: {error}."));
+    pub fn failed_context(message: String) -> Self {
+        let unknown = Verdict::unknown(Reason::ContextUnreadable, message);
         Self::new(Identity::FailedContext, Evidence::without_settings(Err(unknown)))
     }
 

@@ -120,6 +120,7 @@ impl ClusterArgs {
             let file = self.source.guest_kubeconfig.as_ref().or(self.scope.kubeconfig.as_ref());
             names = connection::context_names(file.map(AsRef::as_ref))?;
         }
+        ensure!(names.len() < 2 || !names.contains(&String::new()), "one of the contexts has no name");
         names.retain(|name| !name.is_empty());
         names.sort();
         names.dedup();
@@ -138,8 +139,19 @@ impl Sources<'_> {
         let mut all = Found::default();
         for ((context, _), outcome) in self.contexts.iter().zip(outcomes) {
             let found = match outcome {
+                // Without -A or -l, a context with no cluster most likely has the wrong namespace.
+                Ok(found)
+                    if is_one_of_several && found.clusters.is_empty() && !self.args.selection.is_given() =>
+                {
+                    Found {
+                        clusters: vec![Cluster::failed_context(found.messages.concat())],
+                        messages: Vec::new(),
+                    }
+                }
                 Err(error) if is_one_of_several => Found {
-                    clusters: vec![Cluster::failed_context(&format!("{error:#}"))],
+                    clusters: vec![Cluster::failed_context(format!(
+                        "The context cannot be read: {error:#}."
+                    ))],
                     messages: Vec::new(),
                 },
                 found => found?,

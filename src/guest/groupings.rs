@@ -3,6 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
+use plimsoll_api::Version;
+
 use crate::kubelet::pool_census::{self, Grouping, PoolGroup};
 use crate::kubelet::{Bucket, NodeCounts};
 
@@ -60,11 +62,17 @@ impl Groupings {
         if !self.is_complete(counts) {
             return None;
         }
-        let versioned = self.0.iter().filter_map(|(name, grouping)| match counts.bucket(name)? {
+        Some(pool_census::count(self.with_versions(counts)))
+    }
+
+    pub fn with_versions<'a>(
+        &'a self,
+        counts: &'a NodeCounts,
+    ) -> impl Iterator<Item = (Version, &'a Grouping)> {
+        self.0.iter().filter_map(|(name, grouping)| match counts.bucket(name)? {
             Bucket::Version(version) => Some((version, &**grouping)),
             _ => None,
-        });
-        Some(pool_census::count(versioned))
+        })
     }
 }
 

@@ -178,8 +178,8 @@ impl NodeDecoder {
             let owner = metadata.annotations.get(OWNER_ANNOTATION).copied().and_then(plain_text);
             let label = |key: &str| metadata.labels.get(key).copied().and_then(plain_text);
             let runtime = columns.runtime.and_then(|index| plain_text(row.cells.get(index)?));
-            let pool = pool_of_node(self.pool_label.as_deref(), label, owner);
-            self.groupings.share(Grouping::new(pool, runtime.unwrap_or_default()))
+            let grouping = Grouping::new(pool_of_node(label, owner), runtime.unwrap_or_default());
+            self.groupings.share(grouping.renamed(self.pool_label.as_deref().and_then(label)))
         });
         Ok(NodeRecord { grouping, ..NodeRecord::new(cell(columns.name)?, bucket)? })
     }

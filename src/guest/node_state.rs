@@ -1,6 +1,6 @@
 //! What is known of a guest's nodes and API servers. No I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,8 +12,8 @@ use super::api_servers::{ApiServers, ServerVersion};
 use super::groupings::Groupings;
 use super::node::NodeRecord;
 use crate::k8s::Change;
-use crate::kubelet::NodeCounts;
 use crate::kubelet::pool_census::PoolGroup;
+use crate::kubelet::{Minor, NodeCounts};
 
 /// How long a slow `/version` may hold back a complete list.
 const VERSION_TIMEOUT: Duration = Duration::from_secs(3);
@@ -73,6 +73,13 @@ impl NodeState {
     /// `None` until the nodes' metadata has been read.
     pub fn pool_groups(&self) -> Option<Vec<PoolGroup>> {
         self.groupings.count(&self.counts).filter(|_| self.is_current())
+    }
+
+    /// As their providers name them.
+    pub fn pools_on(&self, minor: Minor) -> BTreeSet<&String> {
+        let nodes =
+            self.groupings.with_versions(&self.counts).filter(|(version, _)| Minor::of(*version) == minor);
+        nodes.filter_map(|(_, grouping)| grouping.provider_pool()).collect()
     }
 
     /// Only once there is a census, which must never wait for the metadata.

@@ -141,8 +141,9 @@ impl SlimNode {
     }
 
     pub fn grouping(&self, pool_label: Option<&str>) -> Grouping {
-        let pool = pool_of_node(pool_label, |key| self.label(key), self.annotation(OWNER_ANNOTATION));
+        let pool = pool_of_node(|key| self.label(key), self.annotation(OWNER_ANNOTATION));
         Grouping::new(pool, &self.status.node_info.container_runtime_version)
+            .renamed(pool_label.and_then(|key| self.label(key)))
     }
 
     pub fn readiness(&self) -> Option<&NodeCondition> {

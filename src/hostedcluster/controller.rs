@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use kube::ResourceExt;
-use plimsoll_api::conditions::{self, ConditionStatus, KUBELET_VERSION_SKEW_SUPPORTED};
+use plimsoll_api::conditions::{
+    self, ConditionStatus, KUBELET_VERSION_SKEW_SUPPORTED, NODE_POOL_VERSIONS_SUPPORTED,
+};
 use plimsoll_api::{HostedCluster, HostedControlPlane};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -168,6 +170,11 @@ impl StatusReconciler<'_> {
         let environment = self.inputs.environment;
         let judged = environment.takes_census().then_some(evidence);
         let mut conditions = judged.map(|evidence| verdict::all(stored.mode, evidence)).unwrap_or_default();
+        for condition in
+            conditions.iter_mut().filter(|condition| condition.type_ == NODE_POOL_VERSIONS_SUPPORTED)
+        {
+            status::hold_new_true(&stored.hc.status.conditions, condition, freshness);
+        }
         conditions.extend(status::relayed(
             stored,
             evidence,

@@ -41,8 +41,8 @@ pub fn for_condition(stored: &[Condition], new: &Condition, is_fault: bool) -> O
 /// Not True, and yet part of a healthy cluster's life.
 fn is_routine(condition: &Condition) -> bool {
     use Reason::{
-        EnforcementOff, NoMinimum, ReconciliationPaused, RetrievingPayload, WaitingForNodes, WaitingForPools,
-        WarnOnly,
+        EnforcementOff, NoMinimum, PoolVersionUnknown, ReconciliationPaused, RetrievingPayload,
+        WaitingForNodes, WaitingForPools, WarnOnly,
     };
     condition.type_ == CLUSTER_VERSION_PROGRESSING
         || matches!(
@@ -50,6 +50,7 @@ fn is_routine(condition: &Condition) -> bool {
             Some(
                 RetrievingPayload
                     | NoMinimum
+                    | PoolVersionUnknown
                     | EnforcementOff
                     | WarnOnly
                     | WaitingForNodes

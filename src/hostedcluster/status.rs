@@ -42,6 +42,13 @@ pub fn relayed(stored: Stored, evidence: &Evidence, freshness: &Freshness, types
     types.iter().map(|type_| relay(type_).unwrap_or_else(|unknown| unknown.condition(type_))).collect()
 }
 
+/// Only a current census gives a new True. Until there is one, this condition alone waits.
+pub fn hold_new_true(stored: &[Condition], condition: &mut Condition, freshness: &Freshness) {
+    if *freshness != Freshness::Current && is_new_true(stored, condition) {
+        *condition = not_read().condition(&condition.type_);
+    }
+}
+
 /// What is to be said about a cluster.
 pub struct Findings<'a> {
     /// `None` where no census is taken, which withdraws the oldest version.

@@ -2,24 +2,38 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chrono::NaiveDate;
+use chrono::{Datelike, NaiveDate};
 use serde::{Deserialize, Serialize};
 
 use super::Minor;
 use super::pool_census::PoolGroup;
 use crate::k8s::yaml::{self, InvalidFile};
-use crate::message::{count, some_of};
+use crate::message::{count, quote, some_of};
 
 const NOTICE_DAYS: i64 = 90;
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Calendar {
-    pub as_of: NaiveDate,
+    pub as_of: Date,
     #[serde(default)]
-    end_of_support: BTreeMap<Minor, NaiveDate>,
+    end_of_support: BTreeMap<Minor, Date>,
     #[serde(default)]
     runtimes: Vec<RefusedRuntime>,
+}
+
+/// chrono alone would take `27-06-28` for a day in the year 27.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Date(pub NaiveDate);
+
+impl TryFrom<String> for Date {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let date = text.trim().parse().ok().filter(|date: &NaiveDate| date.year() >= 1000);
+        date.map(Self).ok_or_else(|| format!("{} is not a date of the form 2027-06-28", quote(&text)))
+    }
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -46,8 +60,18 @@ pub struct Note {
     /// The same in every cluster, and without a full stop.
     #[serde(skip)]
     pub fact: String,
+    /// The minor or the runtime that it is about.
+    #[serde(skip)]
+    pub subject: String,
     pub nodes: u32,
     pub message: String,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Finding {
+    topic: Topic,
+    subject: String,
+    fact: String,
 }
 
 impl Calendar {
@@ -61,28 +85,37 @@ impl Calendar {
     }
 
     pub fn notes(&self, groups: &[PoolGroup], today: NaiveDate) -> Vec<Note> {
-        let mut found: BTreeMap<(Topic, String), (u32, BTreeSet<&str>)> = BTreeMap::new();
+        let mut found: BTreeMap<Finding, (u32, BTreeSet<&str>)> = BTreeMap::new();
         for group in groups {
+            let minor = Minor::of(group.version);
+            let support = self.support(minor, today);
             let support =
-                self.support(Minor::of(group.version), today).map(|fact| (Topic::EndOfSupport, fact));
+                support.map(|fact| Finding { topic: Topic::EndOfSupport, subject: minor.to_string(), fact });
             let runtime = group.grouping.runtime.as_deref().and_then(|runtime| self.refusal(runtime));
-            for key in support.into_iter().chain(runtime.map(|fact| (Topic::ContainerRuntime, fact))) {
-                let (nodes, pools) = found.entry(key).or_default();
+            for finding in support.into_iter().chain(runtime) {
+                let (nodes, pools) = found.entry(finding).or_default();
                 *nodes = nodes.saturating_add(group.count);
                 pools.extend(group.grouping.pool.as_deref());
             }
         }
-        let note = |((topic, fact), (nodes, pools)): ((Topic, String), (u32, BTreeSet<&str>))| {
+        let mut notes = Vec::new();
+        for (Finding { topic, subject, fact }, (nodes, pools)) in found {
             let names = some_of(pools.iter().map(ToString::to_string), pools.len());
             let place = if names.is_empty() { names } else { format!(" ({names})") };
-            Note { topic, nodes, message: format!("{fact}: {}{place}.", count(nodes, "node")), fact }
-        };
-        found.into_iter().map(note).collect()
+            notes.push(Note {
+                topic,
+                nodes,
+                message: format!("{fact}: {}{place}.", count(nodes, "node")),
+                fact,
+                subject,
+            });
+        }
+        notes
     }
 
     fn support(&self, minor: Minor, today: NaiveDate) -> Option<String> {
-        let Some(end) = self.end_of_support.get(&minor) else {
-            let (first, end) = self.end_of_support.first_key_value()?;
+        let Some(Date(end)) = self.end_of_support.get(&minor) else {
+            let (first, Date(end)) = self.end_of_support.first_key_value()?;
             return (minor < *first && *end < today)
                 .then(|| format!("Upstream support for {minor} has ended"));
         };
@@ -94,11 +127,13 @@ impl Calendar {
     }
 
     /// `runtime` is such as `containerd://1.7`.
-    fn refusal(&self, runtime: &str) -> Option<String> {
+    fn refusal(&self, runtime: &str) -> Option<Finding> {
         let (name, version) = runtime.split_once("://")?;
         let version: Minor = version.trim_start_matches('v').parse().ok()?;
         let rule = self.runtimes.iter().find(|rule| rule.name == name && version < rule.below)?;
-        Some(format!("Kubelet {} is planned to refuse {name} below {}", rule.refused_by, rule.below))
+        let subject = format!("{name} below {}", rule.below);
+        let fact = format!("Kubelet {} is planned to refuse {subject}", rule.refused_by);
+        Some(Finding { topic: Topic::ContainerRuntime, subject, fact })
     }
 }
 
@@ -143,6 +178,8 @@ mod tests {
             ("asOf: 2026-01-01\nendofsupport: {}", "endofsupport"),
             ("asOf: 2026-01-01\nendOfSupport: {new: 2026-01-01}", "of the form 1.32"),
             ("endOfSupport: {}", "asOf"),
+            ("asOf: 28-06-27", "not a date of the form"),
+            ("asOf: 06/28/2027", "not a date of the form"),
         ] {
             assert!(parse(text).unwrap_err().contains(cause), "{:?}", parse(text));
         }

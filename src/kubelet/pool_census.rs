@@ -7,7 +7,7 @@ use plimsoll_api::census::KubeletCensus;
 use serde::{Deserialize, Serialize};
 
 /// They must fit in an annotation.
-pub const MAX_POOL_GROUPS: usize = 100;
+const MAX_POOL_GROUPS: usize = 100;
 
 /// What a node is grouped by, besides its version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -18,6 +18,9 @@ pub struct Grouping {
     /// Such as `containerd://1.7`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runtime: Option<String>,
+    /// The provider's name for the pool, where the user's own label gives another. Never stored.
+    #[serde(skip)]
+    pub provider_pool: Option<String>,
 }
 
 impl Grouping {
@@ -25,12 +28,33 @@ impl Grouping {
     pub fn new(pool: Option<&str>, runtime: &str) -> Self {
         let end_of_minor = runtime.match_indices('.').nth(1).map_or(runtime.len(), |(at, _)| at);
         let runtime = Some(&runtime[..end_of_minor]).filter(|runtime| runtime.contains("://"));
-        let short = |text: &str, limit: usize| text.len() <= limit && text.bytes().all(|byte| byte >= b' ');
         Self {
-            pool: pool.filter(|pool| short(pool, 253)).map(Into::into),
-            runtime: runtime.filter(|runtime| short(runtime, 63)).map(Into::into),
+            pool: pool_name(pool),
+            runtime: runtime.filter(|runtime| is_short_text(runtime, 63)).map(Into::into),
+            provider_pool: None,
         }
     }
+
+    /// `pool` is the value of the user's own label, if the node has it.
+    pub fn renamed(self, pool: Option<&str>) -> Self {
+        match pool_name(pool.filter(|pool| !pool.is_empty())) {
+            None => self,
+            pool => Self { pool, provider_pool: Some(self.pool.unwrap_or_default()), ..self },
+        }
+    }
+
+    /// Whatever the user's own label says.
+    pub fn provider_pool(&self) -> Option<&String> {
+        self.provider_pool.as_ref().or(self.pool.as_ref())
+    }
+}
+
+fn pool_name(text: Option<&str>) -> Option<String> {
+    text.filter(|text| is_short_text(text, 253)).map(Into::into)
+}
+
+fn is_short_text(text: &str, limit: usize) -> bool {
+    text.len() <= limit && text.bytes().all(|byte| byte >= b' ')
 }
 
 /// One entry of `plimsoll.dev/kubelet-pools`.
@@ -57,7 +81,7 @@ pub fn count<'a>(nodes: impl Iterator<Item = (Version, &'a Grouping)>) -> Vec<Po
         count,
         names: Vec::new(),
     };
-    counts.into_iter().map(group).collect()
+    counts.into_iter().take(MAX_POOL_GROUPS).map(group).collect()
 }
 
 /// Every node that has a version, once. The census decides how many there are, because the groups may trail it.

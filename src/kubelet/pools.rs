@@ -141,6 +141,12 @@ impl Pools {
         (!unknown.is_empty()).then(|| Verdict::new(Unknown, Reason::PoolVersionUnknown, message))
     }
 
+    /// For output that names every pool that must move.
+    pub fn why_list_is_short(&self) -> Option<String> {
+        (self.unlisted > 0)
+            .then(|| format!("It has {} more than can be listed.", count(self.unlisted, "pool")))
+    }
+
     fn too_old(&self, rule: Rule) -> Option<Verdict> {
         let (offence, needed) = match rule {
             Rule::Minimum(floor) => (format!("below {floor}"), floor.to_string()),

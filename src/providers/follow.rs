@@ -67,7 +67,7 @@ impl Follower<'_> {
             match self.before_expiry(watcher.next()).await {
                 Change::Failed(error) if error.is_not_found() => return,
                 // The answer for a kind that is gone too, if we never had the permission.
-                Change::Failed(error) if error.is_forbidden() => return self.give_up(error.to_string()),
+                Change::Failed(error) if error.is_forbidden() => return self.give_up(stable_text(&error)),
                 change => self.absorb(change),
             }
         }
@@ -81,7 +81,7 @@ impl Follower<'_> {
             Change::Alive => {}
             // As with a guest's nodes, what is known stands for the grace period.
             Change::Failed(_) if self.current_until.is_some() => return,
-            Change::Failed(error) => return self.give_up(error.to_string()),
+            Change::Failed(error) => return self.give_up(stable_text(&error)),
         }
         self.current_until = Some(Instant::now() + self.grace);
     }
@@ -104,6 +104,11 @@ impl Follower<'_> {
             tracing::error!(kind = self.kind.kind, cause, "cannot list pools, and will retry");
         }
     }
+}
+
+/// The cause is stored for every cluster, and a server's own words can change with each retry.
+fn stable_text(error: &Error) -> String {
+    error.code().map_or_else(|| error.to_string(), |code| format!("the API server answered {code}"))
 }
 
 /// Discovery needs no permission, so it tells a kind that is absent from one that is forbidden.

@@ -87,15 +87,15 @@ impl NodePool {
         let conditions = self.status.conditions.as_deref().unwrap_or_default();
         let find = |type_| conditions.iter().find(|condition| condition.r#type == type_);
         let is_updating = find("UpdatingVersion").is_some_and(|condition| condition.status == "True");
+        let is_behind = |condition: &Condition| {
+            condition.observed_generation.is_some_and(|observed| Some(observed) < self.metadata.generation)
+        };
         let is_for_other_image = match find("ValidReleaseImage") {
             Some(valid) if valid.status != "True" => true,
             // The generation alone would also say so after each change of replicas.
             Some(valid) if valid.message.ends_with(&format!(" {}", self.spec.release.image)) => false,
-            _ => conditions
-                .iter()
-                .filter_map(|condition| condition.observed_generation)
-                .max()
-                .is_some_and(|observed| Some(observed) < self.metadata.generation),
+            Some(valid) => is_behind(valid),
+            None => !conditions.is_empty() && conditions.iter().all(is_behind),
         };
         is_updating || is_for_other_image
     }
@@ -114,7 +114,10 @@ mod tests {
 
     #[test]
     fn the_template_is_the_image_and_the_status_counts_only_once_it_has_caught_up() {
-        let valid = |image: &str| json!([{"type": "ValidReleaseImage", "status": "True", "message": format!("Using release image: {image}"), "observedGeneration": 1}]);
+        let valid = |image: &str| {
+            json!([{"type": "ValidReleaseImage", "status": "True", "message": format!("Using release image: {image}"), "observedGeneration": 1},
+                   {"type": "AutoscalingEnabled", "status": "False", "observedGeneration": 2}])
+        };
         let updating = json!([{"type": "UpdatingVersion", "status": "True", "observedGeneration": 2}]);
         for (image, status, conditions, expected) in [
             ("quay.io/ocp:4.18.3-x86_64", "", json!(null), Some("1.31")),

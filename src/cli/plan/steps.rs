@@ -118,7 +118,9 @@ impl<'a> Plan<'a> {
             steps: hops.iter().flat_map(Hop::steps).collect(),
             hops,
             notes,
-            why_incomplete: why_incomplete(census).or(pools_unknown.map(|unknown| unknown.message)),
+            why_incomplete: why_incomplete(census)
+                .or(pools_unknown.map(|unknown| unknown.message))
+                .or(known_pools.and_then(Pools::why_list_is_short)),
             ..Self::empty(cluster)
         })
     }
@@ -175,7 +177,13 @@ fn kubeadm_note(pools: &Pools) -> Option<Note> {
         "{fact}. Upgrade these after each hop if they must scale: {}.",
         some_of(names.clone(), names.len())
     );
-    (!names.is_empty()).then(|| Note { topic: Topic::Kubeadm, fact: fact.into(), nodes: 0, message })
+    (!names.is_empty()).then(|| Note {
+        topic: Topic::Kubeadm,
+        fact: fact.into(),
+        subject: "kubeadm".into(),
+        nodes: 0,
+        message,
+    })
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 use super::work_list::{Entry, Group, Report, notes_of};
 use crate::cli::output;
 use crate::cli::target::Safety;
+use crate::kubelet::calendar::Topic;
 
 const STYLE: &str = include_str!("report.css");
 /// Even if some text were not escaped, it could neither run nor load anything.
@@ -35,17 +36,19 @@ pub fn render(report: &Report) -> Result<String, fmt::Error> {
 
 fn write_totals(page: &mut String, report: &Report) -> fmt::Result {
     let totals = report.totals();
-    writeln!(page, "<div class=\"totals\">\n<div><b>{}</b>Clusters</div>", totals.clusters)?;
-    for (safety, clusters) in
-        [(Safety::Blocked, totals.blocked), (Safety::Unknown, totals.unknown), (Safety::Safe, totals.safe)]
-    {
-        writeln!(page, "<div><b>{clusters}</b>{}</div>", verdict(safety))?;
-    }
-    writeln!(
-        page,
-        "<div><b>{}</b>Pools to move</div>\n<div><b>{}</b>Nodes to move</div>\n</div>",
-        totals.pools, totals.nodes
-    )
+    let label =
+        |number: u64, one: &str, many: &str| (number, if number == 1 { one } else { many }.to_owned());
+    let tiles = [
+        label(totals.clusters as u64, "Cluster", "Clusters"),
+        (totals.blocked as u64, verdict(Safety::Blocked)),
+        (totals.unknown as u64, verdict(Safety::Unknown)),
+        (totals.safe as u64, verdict(Safety::Safe)),
+        label(totals.pools as u64, "Pool to move", "Pools to move"),
+        label(totals.nodes, "Node to move", "Nodes to move"),
+    ];
+    writeln!(page, "<div class=\"totals\">")?;
+    tiles.iter().try_for_each(|(number, label)| writeln!(page, "<div><b>{number}</b>{label}</div>"))?;
+    writeln!(page, "</div>")
 }
 
 /// Bars are SVG, because browsers leave backgrounds out of a print.
@@ -143,13 +146,21 @@ fn work(entry: &Entry) -> String {
             pool.describe()
         )
     });
-    let work = match entry.verdict {
-        Safety::Safe => "<div>None</div>".into(),
-        _ if entry.pools.is_empty() => format!("<div>{}</div>", escape(&entry.message)),
-        _ => moves.collect::<String>(),
+    let remarks = entry.remarks.iter().map(|remark| format!("<div>{}</div>", escape(remark)));
+    let work = if entry.verdict == Safety::Safe {
+        "<div>None</div>".into()
+    } else {
+        moves.chain(remarks).collect::<String>()
     };
-    let notes = entry.notes.iter().map(|note| format!("<div class=\"note\">{}</div>", escape(&note.message)));
-    work + &notes.collect::<String>()
+    // The section on what is coming has the dates, so a row names only what they are about.
+    let subjects = |topic, label: &str| {
+        let subjects =
+            Vec::from_iter(entry.notes.iter().filter(|note| note.topic == topic).map(|note| &*note.subject));
+        (!subjects.is_empty()).then(|| format!("{label}: {}.", escape(&subjects.join(", "))))
+    };
+    let notes =
+        [subjects(Topic::EndOfSupport, "End of support"), subjects(Topic::ContainerRuntime, "Old runtime")];
+    format!("{work}<div class=\"note\">{}</div>", Vec::from_iter(notes.into_iter().flatten()).join(" "))
 }
 
 fn write_head(page: &mut String, class: &str, texts: &[&str], numbers: &[&str]) -> fmt::Result {

@@ -4,7 +4,6 @@ use std::fmt::{self, Write};
 
 use super::work_list::{Entry, Report, notes_of};
 use crate::cli::output;
-use crate::cli::target::Safety;
 use crate::message::some_of;
 
 pub fn render(report: &Report) -> Result<String, fmt::Error> {
@@ -37,9 +36,9 @@ fn write_rows(page: &mut String, entry: &Entry) -> fmt::Result {
         .pools
         .iter()
         .map(|pool| format!("Move {} to {}: {}", pool.title(), entry.destination(), pool.describe()));
-    let mut work: Vec<String> = moves.collect();
+    let mut work: Vec<String> = moves.chain(entry.remarks.iter().cloned()).collect();
     if work.is_empty() {
-        work.push(if entry.verdict == Safety::Safe { "None".into() } else { entry.message.clone() });
+        work.push("None".into());
     }
     let mut start = format!("| {} | {} | {} |", escape(&entry.title), entry.upgrade(), entry.verdict.word());
     for task in work {

@@ -9,9 +9,10 @@ use serde::Serialize;
 
 use crate::cli::cluster::Cluster;
 use crate::cli::target::{Safety, Target};
+use crate::hostedcluster::Evidence;
 use crate::kubelet::calendar::{Calendar, Note};
 use crate::kubelet::pool_census::PoolGroup;
-use crate::kubelet::{Minor, Pools, TemplateVersion};
+use crate::kubelet::{Minor, Pools, TemplateVersion, why_incomplete};
 use crate::message::count;
 
 #[derive(Serialize)]
@@ -49,6 +50,9 @@ pub struct Entry<'a> {
     pub nodes: Option<u32>,
     /// Those that must move.
     pub pools: Vec<Move<'a>>,
+    /// What else stands in its way, or is not known.
+    #[serde(skip)]
+    pub remarks: Vec<String>,
     pub notes: Vec<Note>,
     #[serde(skip)]
     groups: &'a [PoolGroup],
@@ -105,7 +109,7 @@ impl<'a> Report<'a> {
         };
         let mut clusters: Vec<Entry> = clusters.iter().map(entry).collect();
         clusters.sort_by_key(|entry| (Reverse(entry.verdict), Reverse(entry.nodes_to_move())));
-        Self { clusters, target, group_by, made_at: now, calendar_date: calendar.as_of }
+        Self { clusters, target, group_by, made_at: now, calendar_date: calendar.as_of.0 }
     }
 
     pub fn title(&self) -> String {
@@ -184,7 +188,7 @@ impl<'a> Entry<'a> {
         let target = target.for_cluster(evidence).ok();
         let needs = target.map(|target| evidence.skew_policy().oldest_kubelet(target));
         let pools = census.and(evidence.pools()).and_then(Result::ok);
-        Self {
+        let mut entry = Self {
             context: cluster.context.as_deref(),
             namespace: cluster.namespace(),
             name: cluster.name(),
@@ -198,8 +202,38 @@ impl<'a> Entry<'a> {
             nodes: census.map(|census| census.total()),
             pools: needs.map(|needs| moves(&cluster.groups, pools, needs)).unwrap_or_default(),
             notes: Vec::new(),
+            remarks: Vec::new(),
             groups: &cluster.groups,
+        };
+        entry.remarks = entry.find_remarks(evidence);
+        entry
+    }
+
+    fn find_remarks(&self, evidence: &Evidence) -> Vec<String> {
+        if self.verdict == Safety::Safe {
+            return Vec::new();
         }
+        let (Ok(census), Some(target), false) = (evidence.trusted(), self.target, self.pools.is_empty())
+        else {
+            let is_past = self.target.is_some_and(|target| self.api_server.map(Minor::of) > Some(target));
+            return vec![if is_past {
+                "It is past this version already.".into()
+            } else {
+                self.message.clone()
+            }];
+        };
+        let pools = evidence.pools().transpose();
+        let known = pools.clone().ok().flatten();
+        let templates = known.into_iter().flat_map(Pools::templates).map(|(_, version)| version.minor());
+        let newest = templates.chain(census.newest.map(Minor::of)).max().filter(|newest| *newest > target);
+        let remarks = [
+            newest
+                .map(|newest| format!("Some nodes or pools are on {newest}, which is newer than {target}.")),
+            why_incomplete(census),
+            pools.map_or_else(Some, |pools| pools?.why_incomplete()).map(|unknown| unknown.message),
+            known.and_then(Pools::why_list_is_short),
+        ];
+        remarks.into_iter().flatten().collect()
     }
 
     fn nodes_to_move(&self) -> u64 {
@@ -300,7 +334,17 @@ pub mod tests {
         blocked.groups[0].grouping.pool = Some(text.into());
         blocked.labels.insert("team".into(), text.into());
         blocked.context = Some(text.into());
-        [blocked, Cluster::failed_context(text)]
+        [blocked, Cluster::failed_context(text.into())]
+    }
+
+    #[test]
+    fn a_pool_to_move_hides_no_other_obstacle() {
+        let clusters = [cluster(&["1.30.0", "1.36.0", "fake"], &[""])];
+        let remarks = report(&clusters).clusters.remove(0).remarks.join(" ");
+        assert!(
+            ["newer than 1.35", "does not parse", "cannot be told"].iter().all(|part| remarks.contains(part)),
+            "{remarks}"
+        );
     }
 
     #[test]

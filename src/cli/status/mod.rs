@@ -6,7 +6,7 @@ mod table;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use self::row::Row;
 use self::table::Columns;
@@ -48,6 +48,10 @@ struct Screen {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
+    ensure!(
+        args.clusters.source.nodes.is_none(),
+        "a file has no API server to compare with: use `check` or `nodes`"
+    );
     let sources = args.clusters.open(Depth::Stored, vec!["status".into()])?;
     let mut shown = None;
     loop {

@@ -16,6 +16,7 @@ use super::{CONTROLLER, Request};
 use crate::hcco::Context;
 use crate::k8s::apply::Outcome;
 use crate::k8s::{Action, Driver, Error, Reconciler};
+use crate::kubelet::Minor;
 use crate::message::Reason;
 use crate::mode::ENFORCEMENT_CONTROLLER;
 use crate::settings::{Enforcement, is_same_guest};
@@ -146,7 +147,7 @@ impl Enforcing<'_> {
     fn decide(&self, census: &KubeletCensus) -> (Arming, u32) {
         let Request { floor, action, pools, .. } = self.request;
         let nodes = self.context.node_state.borrow();
-        let pool_obstacle = || pools.obstacle(|| nodes.pool_groups());
+        let pool_obstacle = || pools.obstacle(|| nodes.pools_on(Minor::of(*floor)));
         (arming::decide(*floor, *action, census, pool_obstacle, self.state.last.as_ref()), nodes.recoveries)
     }
 

@@ -1,18 +1,19 @@
 //! Whether the pools allow a new floor to be armed. No I/O.
 
+use std::collections::BTreeSet;
+
 use plimsoll_api::Version;
 use plimsoll_api::conditions::ConditionStatus;
 
-use crate::kubelet::pool_census::PoolGroup;
-use crate::kubelet::{Minor, Pools, Rule, TemplateVersion};
+use crate::kubelet::{Minor, Pool, Pools, Rule, TemplateVersion};
 use crate::message::{printable, some_of};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PoolCheck {
     /// With the cause, in whole sentences.
     Refused(String),
-    /// Once each of these pools has a node. Its template is known only by the floor's minor.
-    AllowedOnceSeen(Vec<String>),
+    /// Once each of these pools has a node on the floor's minor, which is all that is known of its template.
+    AllowedOnceSeen(Vec<Pool>),
 }
 
 impl PoolCheck {
@@ -35,20 +36,23 @@ impl PoolCheck {
             return Self::Refused("There are too many pools to check each one's patch.".into());
         }
         let doubtful = pools.templates().filter(|(_, version)| may_be_below(*version));
-        Self::AllowedOnceSeen(doubtful.map(|(pool, _)| pool.name.clone()).collect())
+        Self::AllowedOnceSeen(doubtful.map(|(pool, _)| pool.clone()).collect())
     }
 
-    /// The nodes' own versions are judged apart from this. `groups` is called only if needed.
-    pub fn obstacle(&self, groups: impl FnOnce() -> Option<Vec<PoolGroup>>) -> Option<String> {
-        let names = match self {
+    /// The nodes' own versions are judged apart from this. `seen` gives the pools that have a node on
+    /// the floor's minor, and is called only if needed.
+    pub fn obstacle<'a>(&self, seen: impl FnOnce() -> BTreeSet<&'a String>) -> Option<String> {
+        let pools = match self {
             Self::Refused(cause) => return Some(cause.clone()),
-            Self::AllowedOnceSeen(names) if names.is_empty() => return None,
-            Self::AllowedOnceSeen(names) => names,
+            Self::AllowedOnceSeen(pools) if pools.is_empty() => return None,
+            Self::AllowedOnceSeen(pools) => pools,
         };
-        let groups = groups().unwrap_or_default();
-        let has_node = |name: &String| groups.iter().any(|group| group.grouping.pool.as_ref() == Some(name));
-        let unseen =
-            Vec::from_iter(names.iter().filter(|name| !has_node(name)).map(|name| printable(name, 253)));
+        let seen = seen();
+        let has_node =
+            |pool: &Pool| pool.machine_sets.iter().chain([&pool.name]).any(|name| seen.contains(name));
+        let unseen = Vec::from_iter(
+            pools.iter().filter(|pool| !has_node(pool)).map(|pool| printable(&pool.name, 253)),
+        );
         let total = unseen.len();
         (total > 0).then(|| {
             format!(
@@ -63,7 +67,6 @@ impl PoolCheck {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kubelet::pool_census::{Grouping, count};
     use crate::kubelet::pools::tests::pools;
 
     #[test]
@@ -80,11 +83,11 @@ mod tests {
             (5, &["1.32"; 300], "pool-0", Some("too many")),
         ] {
             let floor = Version::new(1, 32, patch);
-            let groups = count([(floor, &Grouping::new(Some(pool_with_node), ""))].into_iter());
-            let obstacle = PoolCheck::of(floor, Some(&pools(templates))).obstacle(|| Some(groups));
+            let seen = pool_with_node.to_owned();
+            let obstacle = PoolCheck::of(floor, Some(&pools(templates))).obstacle(|| BTreeSet::from([&seen]));
             assert_eq!(obstacle.is_some(), part.is_some(), "{templates:?}: {obstacle:?}");
             assert!(obstacle.unwrap_or_default().contains(part.unwrap_or_default()), "{templates:?}");
         }
-        assert!(PoolCheck::of(Version::new(1, 32, 0), None).obstacle(|| None).is_some());
+        assert!(PoolCheck::of(Version::new(1, 32, 0), None).obstacle(BTreeSet::new).is_some());
     }
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 
 use super::{Context, GuestController};
-use crate::kubelet::pool_census::MAX_POOL_GROUPS;
 
 /// Counting the pools takes a pass over all nodes.
 const POOL_COUNT_INTERVAL: Duration = Duration::from_secs(1);
@@ -46,10 +45,8 @@ async fn report_census(mut context: Context) -> Infallible {
 async fn report_pools(mut context: Context) -> Infallible {
     loop {
         let groups = context.node_state.borrow_and_update().pool_groups();
-        if let Some(mut groups) = groups {
-            groups.truncate(MAX_POOL_GROUPS);
-            groups.shrink_to_fit();
-            context.reporter.set(|report| &mut report.pool_groups, Some(groups));
+        if groups.is_some() {
+            context.reporter.set(|report| &mut report.pool_groups, groups);
             tokio::time::sleep(POOL_COUNT_INTERVAL).await;
         }
         context.nodes_changed().await;

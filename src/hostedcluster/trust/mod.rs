@@ -10,6 +10,7 @@ use plimsoll_api::annotations::CLUSTER_UID;
 use plimsoll_api::census::KubeletCensus;
 use plimsoll_api::conditions::{
     self, Condition, ConditionStatus, KUBELET_VERSION_SKEW_SUPPORTED, MINIMUM_KUBELET_VERSION_SATISFIED,
+    NODE_POOL_VERSIONS_SUPPORTED,
 };
 use plimsoll_api::{HostedCluster, HostedControlPlane};
 
@@ -86,7 +87,9 @@ fn why_manager_distrusts(
         let needs_no_census = verdict::satisfied(evidence).reason == Reason::NoMinimum;
         let from_census =
             |verdict: &&Condition| !(needs_no_census && verdict::follows_from_floor(&verdict.type_));
-        verdicts.iter().filter(from_census).any(|verdict| is_new_true(&hc.status.conditions, verdict))
+        // A cluster that only now gets this condition keeps its others. `status::hold_new_true` covers it.
+        let verdicts = verdicts.iter().filter(|verdict| verdict.type_ != NODE_POOL_VERSIONS_SUPPORTED);
+        verdicts.filter(from_census).any(|verdict| is_new_true(&hc.status.conditions, verdict))
     };
     let has_census = evidence.census.is_ok();
     let cause = match freshness {

@@ -36,7 +36,12 @@ pub fn decide(stored: Stored, observer: Observer) -> Option<Result<Pools, Verdic
     if condition.is_none() && found.is_none() {
         return None;
     }
-    let waiting = condition.filter(|condition| Reason::of(condition) == Some(Reason::WaitingForCensus));
+    // Any other reason may hide that the stored pools are behind.
+    let is_about_pools = |reason| {
+        use Reason::{AsExpected, NoPools, PoolTooNew, PoolTooOld, PoolVersionUnknown, PoolsUnreadable};
+        [AsExpected, NoPools, PoolTooNew, PoolTooOld, PoolVersionUnknown, PoolsUnreadable].contains(&reason)
+    };
+    let waiting = condition.filter(|condition| !Reason::of(condition).is_some_and(is_about_pools));
     let found = found.filter(|found| found.excluded == excluded_pools(stored.hc.annotations()));
     Some(match (coverage, waiting) {
         (Coverage::NoManager, _) => Err(Verdict::waiting(NO_MANAGER)),
