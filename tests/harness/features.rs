@@ -27,7 +27,9 @@ impl FeatureBed {
         for file in upstream_crds {
             world.guest.api().apply(&objects::from_yaml(&read(shared_data(file))).unwrap()[0]).unwrap();
         }
-        world.guest.api().create(&objects::default_account("default")).unwrap();
+        for namespace in ["default", "kube-system"] {
+            world.guest.api().create(&objects::default_account(namespace)).unwrap();
+        }
         let cluster = world.cluster("a", Some("1.33"));
         cluster.annotate("guest-features", features);
         Self { world, cluster, _controllers: None }
