@@ -18,7 +18,7 @@ use crate::{median, millis};
 
 pub const TABLE: [(&str, &str); 1] = [("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io")];
 /// The node whose version changes. It is the oldest, and the last that kubectl prints.
-const MARKER: &str = "zz-marker";
+pub const MARKER: &str = "zz-marker";
 /// Slow enough that Plimsoll's limit of ten writes a second never applies.
 const CHANGE_INTERVAL: Duration = Duration::from_millis(150);
 
@@ -161,6 +161,16 @@ impl Bed {
             namespace,
         ]);
         Subject::start(command.env_remove("POD_NAME").args(flags).arg("--kubeconfig").arg(&self.kubeconfig))
+    }
+
+    /// Until nothing is written to the management cluster or to these guests.
+    pub fn wait_for_quiet(&self, guests: &[ApiServer]) -> Result<()> {
+        let servers = Vec::from_iter(guests.iter().chain([&self.management]));
+        let mut last = -1.0;
+        while std::mem::replace(&mut last, writes(&servers)?) != last {
+            std::thread::sleep(Duration::from_secs(2));
+        }
+        Ok(())
     }
 
     /// Gives the guest a new oldest version, and returns it.

@@ -15,7 +15,7 @@ use crate::subject::Subject;
 const SATISFIED: &str = "MinimumKubeletVersionSatisfied";
 const REPORT_ONLY: [&str; 1] = ["--default-enforcement=Off"];
 /// As many as Plimsoll's routine and read lanes together.
-const BARE_WIDTH: usize = 16;
+pub const BARE_WIDTH: usize = 16;
 
 pub struct Size {
     pub guests: usize,
@@ -53,7 +53,7 @@ pub fn run(bed: &Bed, size: &Size) -> Result<()> {
         seen.until(guests, |hc| is_true(hc, SATISFIED))?;
         let (cold, cpu) = (manager.age().as_secs_f64(), manager.cpu()?.as_secs_f64());
         // Waits out the Events, which trail the verdicts.
-        fleet.wait_for_quiet()?;
+        bed.wait_for_quiet(&servers)?;
         manager.stop()?;
         let bare = fleet.bare_cold_start()?.as_secs_f64();
         println!(
@@ -70,7 +70,7 @@ pub fn run(bed: &Bed, size: &Size) -> Result<()> {
         }
         let (mut seen, manager) = (bed.follow(&fleet.namespace, None)?, bed.manager(&fleet.namespace, &[])?);
         seen.until(guests, |hc| is_true(hc, "MinimumKubeletVersionEnforced"))?;
-        fleet.wait_for_quiet()?;
+        bed.wait_for_quiet(&servers)?;
         manager.stop()?;
         fleet.rest("enforcing", &[], size.rest)?;
         fleet.with_dead_neighbours(size.changes)?;
@@ -95,14 +95,6 @@ impl<'a> Fleet<'a> {
 
     fn writes(&self) -> Result<f64> {
         writes(&self.servers.iter().chain([&self.bed.management]).collect::<Vec<_>>())
-    }
-
-    fn wait_for_quiet(&self) -> Result<()> {
-        let mut last = -1.0;
-        while std::mem::replace(&mut last, self.writes()?) != last {
-            std::thread::sleep(Duration::from_secs(2));
-        }
-        Ok(())
     }
 
     /// What a cold start asks of the servers, with no controller and no watch.
@@ -200,7 +192,7 @@ impl<'a> Fleet<'a> {
                 api.patch(&path(n), &json!({"metadata": {"annotations": {"plimsoll.dev/server": server(n)}}}))
                     .map(drop)
             })?;
-            self.wait_for_quiet()
+            self.bed.wait_for_quiet(self.servers)
         };
         redirect(&|n| json!(format!("https://127.0.0.1:{}", ports[n % 2])))?;
         let sick = latency()?;
@@ -270,7 +262,7 @@ pub fn long_rest(bed: &Bed, guests: usize, nodes: usize, span: Duration) -> Resu
     let servers = start_servers(bed, nodes)?;
     let fleet = Fleet::create(bed, &servers, guests)?;
     let manager = fleet.restart(&REPORT_ONLY)?;
-    fleet.wait_for_quiet()?;
+    bed.wait_for_quiet(&servers)?;
     let (writes, slice) = (fleet.writes()?, span / SLICES as u32);
     println!("\n## {guests} guests at rest for {} s\n", span.as_secs());
     let mut percents = Vec::new();

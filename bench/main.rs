@@ -7,6 +7,7 @@ mod chart;
 mod fleet;
 mod one_guest;
 mod payload;
+mod policy;
 mod report;
 mod subject;
 
@@ -26,6 +27,8 @@ enum Case {
     Payload,
     /// `plimsoll report` on many clusters
     Report,
+    /// One edit of a KubeletPolicy, for many clusters
+    Policy,
     /// Many guests' CPU over fifteen quiet minutes
     Rest,
     /// Memory over ten minutes of churn
@@ -34,7 +37,7 @@ enum Case {
 
 #[derive(Parser)]
 struct Args {
-    #[arg(value_enum, default_values = ["guest", "fleet", "payload", "report"])]
+    #[arg(value_enum, default_values = ["guest", "fleet", "payload", "report", "policy"])]
     cases: Vec<Case>,
     /// A shell command to compare with. It reads $KUBECONFIG, prints the oldest kubelet's version, and keeps watching
     #[arg(long)]
@@ -84,6 +87,7 @@ fn main() -> Result<()> {
                 },
             )?,
             Case::Report => report::run(&bed, pick(1000, 6), pick(100, 5))?,
+            Case::Policy => policy::run(&bed, pick(1000, 6), pick(100, 5))?,
             Case::Rest => fleet::long_rest(&bed, pick(1000, 4), pick(100, 5), seconds(900, 1))?,
             Case::Soak => fleet::soak(&bed, pick(40, 4), seconds(600, 2))?,
         }

@@ -41,6 +41,14 @@ tests:
               summary: "The minimum of n/b cannot be enforced, so a node of any version may join."
               runbook: docs/alerts.md#plimsollenforcementunsupported
 
+  - name: a cluster that is being provisioned or is asleep
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_hostedcluster_condition{namespace="n", name="a", type="KubeletVersionSkewSupported", status="Unknown"}', values: 1x20}
+      - {series: 'plimsoll_hostedcluster_waiting{namespace="n", name="a"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: PlimsollVerdictUnknown, eval_time: 20m}
+
   - name: unconfirmed for long, and only briefly
     interval: 1m
     input_series:

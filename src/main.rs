@@ -4,6 +4,7 @@
 
 mod agent;
 mod cli;
+mod discovery;
 mod guest;
 mod hcco;
 mod hcp;

@@ -73,15 +73,19 @@ impl<'a> Release<'a> {
 
 #[test]
 fn the_committed_crds_are_current() {
-    let current = run(plimsoll().args(["crds", "--feature-gates=AllAlpha=true"])).stdout();
-    for file in ["deploy/crds.yaml", "deploy/chart/files/crds.yaml"] {
-        assert!(read(repository(file)) == current, "{file} is out of date: run deploy/render");
+    for (flag, name) in
+        [("--feature-gates=AllAlpha=true", "crds.yaml"), ("--mode=hypershift", "kubeletpolicy-crd.yaml")]
+    {
+        let current = run(plimsoll().args(["crds", flag])).stdout();
+        for file in [format!("deploy/{name}"), format!("deploy/chart/files/{name}")] {
+            assert!(read(repository(&file)) == current, "{file} is out of date: run deploy/render");
+        }
     }
 }
 
 #[test]
 #[ignore = "needs helm"]
-fn rendered_output_is_current_and_holds_no_crd_unless_asked() {
+fn rendered_output_is_current_and_holds_no_crd_of_hypershifts_unless_asked() {
     let render = |args: &[&str]| {
         run(helm(&["template", "plimsoll", "chart", "--namespace=plimsoll-system"]).args(args))
     };
@@ -94,7 +98,7 @@ fn rendered_output_is_current_and_holds_no_crd_unless_asked() {
     let crds = |args: &[&str]| {
         parse(render(args).stdout())
             .iter()
-            .filter(|object| object["kind"] == "CustomResourceDefinition")
+            .filter(|object| object["spec"]["group"] == "hypershift.openshift.io")
             .count()
     };
     assert_eq!([crds(&["--include-crds"]), crds(&["--set=crds.render=true"])], [0, 2]);
@@ -124,7 +128,8 @@ fn install_upgrade_and_uninstall_on_an_empty_cluster() {
     world.nodes(&[("node", "v1.30.4")]);
     let release = Release::install(&world, &[]);
     let manager = release.run_pod();
-    let cluster = world.cluster("a", Some("1.32"));
+    let cluster = world.cluster("a", None);
+    world.policy("p", json!({"minimumKubeletVersion": "1.32"}));
     cluster.expect(SATISFIED, "False/KubeletTooOld");
     manager.stop();
 
@@ -152,6 +157,7 @@ fn upstream_data_hypershifts_crds_are_left_alone() {
             .list(CRDS)
             .unwrap()
             .iter()
+            .filter(|crd| text(&crd["metadata"]["name"]).starts_with("hosted"))
             .map(|crd| crd["metadata"]["resourceVersion"].clone())
             .collect::<Vec<_>>()
     };

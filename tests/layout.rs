@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::harness::*;
 
 /// Each module may import only those before it.
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 17] = [
     "message",
     "telemetry",
     "k8s",
@@ -19,6 +19,7 @@ const LAYERS: [&str; 16] = [
     "agent",
     "hcco",
     "hostedcluster",
+    "discovery",
     "hcp",
     "manager",
     "cli",

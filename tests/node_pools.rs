@@ -110,7 +110,7 @@ fn a_kind_that_is_absent_has_no_pools_and_one_that_cannot_be_read_is_unknown() {
     cluster.set_floor("1.32");
     cluster.expect(ENFORCED, "False/WaitingForPools");
     cluster.expect(SATISFIED, "True/AsExpected");
-    assert_contains(world.cli("check --to 1.34").exits(3), "MachinePools cannot be listed");
+    assert_contains(world.cli("check --to 1.34").exits(3), "MachinePool objects cannot be listed");
 
     world.api().delete(&definition).unwrap();
     cluster.expect(POOLS, "True/NoPools");
@@ -120,18 +120,6 @@ fn a_kind_that_is_absent_has_no_pools_and_one_that_cannot_be_read_is_unknown() {
     cluster.expect_saying(POOLS, "Unknown/PoolVersionUnknown", "gpu");
     world.api().apply(&pool(Some("1.35.0"))).unwrap();
     cluster.expect_saying(POOLS, "False/PoolTooNew", "newer than a 1.34 control plane: gpu (1.35.0)");
-}
-
-/// A manager whose requests to the management cluster pass through `front`.
-fn manager_behind(world: &World, front: &Front) -> Daemon {
-    let mut kubeconfig = front.reroute(world.management.kubeconfig("unused", "unused").unwrap());
-    kubeconfig["contexts"][0]["context"]["namespace"] = json!(world.namespace);
-    let file = world.scratch.write("behind", kubeconfig.to_string()).unwrap();
-    Daemon::start(
-        plimsoll()
-            .args(["manager", GATE, POOL_GATE, "--namespaces", &world.namespace, "--kubeconfig"])
-            .arg(file),
-    )
 }
 
 #[test]
@@ -147,7 +135,7 @@ fn pools_that_are_forbidden_or_cannot_be_stored_are_never_safe() {
         })
     };
     refuse("GET", "/nodepools");
-    let _manager = manager_behind(&world, &front);
+    let _manager = world.manager_behind(&front, &[POOL_GATE]);
     cluster.expect_saying(POOLS, "Unknown/PoolsUnreadable", "403 Forbidden");
 
     front.forward_all();

@@ -50,6 +50,10 @@ pub const KUBELET_CENSUS: &str = "plimsoll.dev/kubelet-census";
 pub const KUBELET_POOLS: &str = "plimsoll.dev/kubelet-pools";
 /// On a HostedControlPlane: its cluster's node pools and their template versions, as JSON.
 pub const NODE_POOLS: &str = "plimsoll.dev/node-pools";
+/// On a HostedControlPlane: what its cluster gets from KubeletPolicies and its provider, as JSON.
+pub const INHERITED_SETTINGS: &str = "plimsoll.dev/inherited-settings";
+/// On a HostedCluster that was discovered: its source, and what follows from that, as JSON.
+pub const SOURCE: &str = "plimsoll.dev/source";
 /// On a HostedControlPlane: `<namespace>/<name>` of its HostedCluster.
 pub const CLUSTER: &str = "hypershift.openshift.io/cluster";
 /// On a HostedControlPlane: its HostedCluster's UID, which tells a recreated cluster from the old.
@@ -64,6 +68,10 @@ pub const INSTALLED: &str = "plimsoll.dev/installed";
 /// On an object of a release payload: `"false"` keeps it when a later release drops it.
 pub const PRUNE: &str = "plimsoll.dev/prune";
 
+/// Label on a HostedCluster that was discovered: `cluster-api`, `kamaji`, `k0smotron` or `secret`.
+pub const DISCOVERED_FROM: &str = "plimsoll.dev/discovered-from";
+/// Label on a provider's cluster: `"false"` keeps it from being discovered.
+pub const DISCOVERY: &str = "plimsoll.dev/discovery";
 /// Label: [`PLIMSOLL`] on the objects that Plimsoll creates.
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// Label: [`PLIMSOLL`] on Plimsoll's own CRDs.

@@ -18,6 +18,13 @@ pub const MINIMUM_KUBELET_VERSION_ENFORCED: &str = "MinimumKubeletVersionEnforce
 /// Every node pool would start a kubelet that meets the floor, and that the API server supports.
 pub const NODE_POOL_VERSIONS_SUPPORTED: &str = "NodePoolVersionsSupported";
 
+/// In standalone mode: the census is current, and the floor and the skew can be judged.
+pub const AVAILABLE: &str = "Available";
+/// In standalone mode: a setting is invalid, or a kubelet is below the floor or unsupported.
+pub const DEGRADED: &str = "Degraded";
+/// In standalone mode: available and not degraded. On a KubeletPolicy: it is valid.
+pub const READY: &str = "Ready";
+
 /// The release that `spec.release.image` names has been loaded, and the kubelets allow it.
 pub const CLUSTER_VERSION_RELEASE_ACCEPTED: &str = "ClusterVersionReleaseAccepted";
 /// The accepted release has not completed yet.
@@ -87,6 +94,8 @@ pub mod reasons {
         POOLS_UNREADABLE = "PoolsUnreadable";
         /// The floor arms once no pool would start a kubelet below it.
         WAITING_FOR_POOLS = "WaitingForPools";
+        /// The KubeletPolicies cannot be listed, or one that applies is invalid.
+        POLICIES_UNKNOWN = "PoliciesUnknown";
         /// In a command's output only: one of several contexts cannot be read.
         CONTEXT_UNREADABLE = "ContextUnreadable";
         /// The release is being fetched.

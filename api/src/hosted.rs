@@ -77,6 +77,9 @@ pub struct NodeConfiguration {
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct HostedClusterStatus {
+    /// The generation that the conditions are for, or -1 before the first. Standalone mode only.
+    #[serde(skip_serializing_if = "is_default")]
+    pub observed_generation: Option<i64>,
     /// The oldest counted kubelet. It keeps its last value while the guest cannot be observed.
     #[serde(skip_serializing_if = "is_default")]
     pub oldest_kubelet_version: Option<Version>,

@@ -11,6 +11,7 @@ pub mod crds;
 mod hosted;
 pub mod kernel_modules;
 pub mod os_rollout;
+pub mod policy;
 pub mod release;
 mod resource;
 pub mod shared_volumes;

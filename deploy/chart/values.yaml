@@ -14,6 +14,11 @@ replicas: 2
 featureGates:
   MinimumKubeletVersion: true
   NodePools: true
+  KubeletPolicy: true
+  ClusterDiscovery: false
+
+# For ClusterDiscovery: any of cluster-api, kamaji, k0smotron and secret. Empty means the first three.
+discover: []
 
 # auto, standalone or hypershift. Naming the mode drops the other one's permissions.
 mode: auto
@@ -40,9 +45,10 @@ payload:
 moduleWorkerImage: ""
 
 crds:
-  # A live install or upgrade adds standalone mode's CRDs where neither exists. It never changes them.
+  # A live install or upgrade adds standalone mode's CRDs where neither exists, and KubeletPolicy's
+  # in either mode. It never changes them.
   install: true
-  # Put them in rendered output too. Applied over HyperShift's CRDs, they wipe its data.
+  # Put standalone mode's in rendered output too. Applied over HyperShift's CRDs, they wipe its data.
   render: false
 
 # Warns at `kubectl apply` of a floor above the oldest kubelet, and of a new release while

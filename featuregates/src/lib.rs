@@ -33,6 +33,10 @@ pub enum Gate {
     SharedVolumes,
     /// Judging the versions that node pools would start. `AllAlpha` does not turn it on.
     NodePools,
+    /// Settings for many clusters at once. `AllAlpha` does not turn it on.
+    KubeletPolicy,
+    /// A HostedCluster for each provider's cluster. `AllAlpha` does not turn it on.
+    ClusterDiscovery,
 }
 
 impl Gate {
@@ -44,6 +48,8 @@ impl Gate {
         Self::KernelModules,
         Self::SharedVolumes,
         Self::NodePools,
+        Self::KubeletPolicy,
+        Self::ClusterDiscovery,
     ];
 
     /// The name used in `--feature-gates`.
@@ -55,20 +61,24 @@ impl Gate {
             Self::KernelModules => "KernelModules",
             Self::SharedVolumes => "SharedVolumes",
             Self::NodePools => "NodePools",
+            Self::KubeletPolicy => "KubeletPolicy",
+            Self::ClusterDiscovery => "ClusterDiscovery",
         }
     }
 
     /// The gate without which this one has no effect.
     pub const fn requires(self) -> Option<Self> {
         match self {
-            Self::NodePools => Some(Self::MinimumKubeletVersion),
+            Self::NodePools | Self::KubeletPolicy | Self::ClusterDiscovery => {
+                Some(Self::MinimumKubeletVersion)
+            }
             _ => None,
         }
     }
 
     /// Gates that need more permissions than 0.1.0 had are not, so that its command lines keep their meaning.
     const fn follows_all_alpha(self) -> bool {
-        !matches!(self, Self::NodePools)
+        !matches!(self, Self::NodePools | Self::KubeletPolicy | Self::ClusterDiscovery)
     }
 }
 

@@ -1,15 +1,19 @@
 //! One cluster as the commands see it, however it was read. No I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::NaiveDate;
 
 use super::fleet::Hosted;
 use super::node_list::NodeList;
 use crate::hostedcluster::Evidence;
 use crate::k8s::Key;
+use crate::kubelet::Pools;
+use crate::kubelet::calendar::{Calendar, Note, Topic};
 use crate::kubelet::pool_census::{self, PoolGroup};
 use crate::message::{Reason, Verdict};
 use crate::mode::{pool_groups, stored_pools};
-use crate::settings::Notice;
+use crate::settings::{Notice, ScheduledFloor};
 
 pub enum Identity {
     Hosted(Key),
@@ -88,6 +92,29 @@ impl Cluster {
         Self::new(Identity::FailedContext, Evidence::without_settings(Err(unknown)))
     }
 
+    /// The scheduled floors that its nodes or pools would miss, the first to start first.
+    pub fn due(&self) -> impl Iterator<Item = (&ScheduledFloor, Note)> {
+        self.evidence.settings.schedule.iter().filter_map(|next| {
+            let floor = next.minimum_kubelet_version;
+            let below = || self.groups.iter().filter(|group| group.version < floor);
+            let pools = self.evidence.pools().and_then(Result::ok).into_iter().flat_map(Pools::templates);
+            let templates =
+                pools.filter(|(_, version)| version.at_most() < floor).map(|(pool, _)| &*pool.name);
+            let pools: BTreeSet<&str> =
+                below().filter_map(|group| group.grouping.pool.as_deref()).chain(templates).collect();
+            let nodes = below().map(|group| group.count).fold(0, u32::saturating_add);
+            let subject = format!("{floor} on {}", next.from.date_naive());
+            let fact = format!("The KubeletPolicy {} raises the minimum to {subject}", next.policy);
+            (nodes > 0 || !pools.is_empty())
+                .then(|| (next, Note::new(Topic::ScheduledMinimum, subject, fact, nodes, &pools)))
+        })
+    }
+
+    /// What is coming for its nodes.
+    pub fn notes(&self, calendar: &Calendar, today: NaiveDate) -> Vec<Note> {
+        self.due().map(|(_, note)| note).chain(calendar.notes(&self.groups, today)).collect()
+    }
+
     pub fn has_failed(&self) -> bool {
         matches!(self.identity, Identity::FailedContext)
     }
@@ -119,6 +146,7 @@ impl Cluster {
 pub mod tests {
     use super::*;
     use crate::hcco::Freshness;
+    use crate::hostedcluster::Resolved;
     use crate::hostedcluster::trust::Observer;
     use crate::hostedcluster::trust::tests::Fixture;
     use crate::kubelet::pools::tests::pools;
@@ -132,7 +160,7 @@ pub mod tests {
         set_stored_pools(fixture.hcp.as_mut().unwrap(), Some(&pools));
         let evidence = fixture.decide(Observer::Manager {
             freshness: &Freshness::Current,
-            pools: Some(&pools),
+            resolved: &Resolved { pools: Some(pools), ..Resolved::default() },
             send_down_error: None,
         });
         let mut groups = pool_census::reconcile(evidence.trusted().unwrap(), &[]);

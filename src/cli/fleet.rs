@@ -18,9 +18,10 @@ use crate::hostedcluster::Evidence;
 use crate::hostedcluster::placement::{self, ControlPlane, Placement};
 use crate::hostedcluster::trust::{self, Observer, Stored};
 use crate::k8s::decode::Objects;
-use crate::k8s::{Client, Error, Key, Observed, Peer, Watcher, path};
+use crate::k8s::{Change, Client, Error, Index, Key, Observed, Peer, Watcher, path};
 use crate::mode::{Mode, control_plane_of};
-use crate::settings::{Enforcement, Notice};
+use crate::providers::Phase;
+use crate::settings::{Enforcement, Notice, SourceRecord};
 use crate::shard::lease::{self, Coverage, LiveShards};
 
 #[derive(clap::Args)]
@@ -165,12 +166,7 @@ impl Reader {
         }
         let control_planes =
             self.control_planes(&clusters).await.context("cannot list HostedControlPlanes")?;
-        let judge = |hc: &Observed<HostedCluster>| {
-            let key = Key::of(&hc.metadata);
-            let neighbours = control_planes.get(&control_plane_of(&key).namespace);
-            judge(hc, neighbours.map_or(&[], Vec::as_slice), coverage(&key))
-        };
-        Ok(clusters.iter().map(judge).collect())
+        Ok(clusters.iter().map(|hc| judge(hc, &control_planes, coverage(&Key::of(&hc.metadata)))).collect())
     }
 
     /// Why [`Self::read`] gave nothing.
@@ -181,31 +177,54 @@ impl Reader {
         }
     }
 
-    /// By namespace. A few clusters are read one by one, which needs no cluster-wide permission.
+    /// A few clusters are read one by one, which needs no cluster-wide permission.
     async fn control_planes(
         &self,
         clusters: &[Observed<HostedCluster>],
-    ) -> Result<BTreeMap<String, Vec<ControlPlane>>, Error> {
-        let mut namespaces: Vec<String> = match clusters.len() {
-            ..=5 => clusters.iter().map(|hc| control_plane_of(&Key::of(&hc.metadata)).namespace).collect(),
-            _ => vec![String::new()],
-        };
-        namespaces.retain(|namespace| namespace.is_empty() || Key::is_namespace(namespace));
-        let mut found: BTreeMap<String, Vec<ControlPlane>> = BTreeMap::new();
-        for path in namespaces.iter().map(|namespace| path::collection::<HostedControlPlane>(namespace)) {
-            for hcp in
-                Watcher::list_once(&self.client, path, Objects::<HostedControlPlane>::default()).await?
-            {
-                found.entry(hcp.namespace().unwrap_or_default()).or_default().push(Rc::new(hcp));
+    ) -> Result<Rc<Index<HostedControlPlane>>, Error> {
+        let index = Index::new();
+        let list = |path| Watcher::list_once(&self.client, path, Objects::<HostedControlPlane>::default());
+        if clusters.len() > 5 {
+            index.absorb("", Change::Listed(list(path::collection::<HostedControlPlane>("")).await?));
+            return Ok(index);
+        }
+        for hc in clusters {
+            let key = Key::of(&hc.metadata);
+            let beside = path::named(&path::collection::<HostedControlPlane>(&key.namespace), &key.name);
+            let apart =
+                Some(control_plane_of(&key).namespace).filter(|namespace| Key::is_namespace(namespace));
+            let apart = apart.map(|namespace| path::collection::<HostedControlPlane>(&namespace));
+            let mut places = [apart, Some(beside)];
+            if SourceRecord::of(hc).is_some() {
+                places.reverse();
+            }
+            for (position, path) in places.into_iter().flatten().enumerate() {
+                // The second place matters only after an edit, and a reader may have no access to it.
+                let found = match list(path).await {
+                    Err(error) if position > 0 && error.is_forbidden() => Vec::new(),
+                    found => found?,
+                };
+                let is_found = found.iter().any(|hcp| placement::serves(hcp, hc));
+                found.into_iter().for_each(|hcp| _ = index.absorb("", Change::Applied(hcp)));
+                if is_found {
+                    break;
+                }
             }
         }
-        Ok(found)
+        Ok(index)
     }
 }
 
-fn judge(hc: &Observed<HostedCluster>, neighbours: &[ControlPlane], coverage: Coverage) -> Hosted {
+fn judge(
+    hc: &Observed<HostedCluster>,
+    control_planes: &Index<HostedControlPlane>,
+    coverage: Coverage,
+) -> Hosted {
+    let key = Key::of(&hc.metadata);
+    let mut neighbours = control_planes.all(&control_plane_of(&key).namespace);
+    neighbours.extend(control_planes.get(&key));
     let mode = Mode::infer(hc, neighbours.iter().map(|hcp| &hcp.object));
-    let placement = placement::find(mode, hc, neighbours);
+    let placement = placement::find(mode, hc, control_planes);
     let stored = Stored {
         mode,
         hc,
@@ -214,13 +233,14 @@ fn judge(hc: &Observed<HostedCluster>, neighbours: &[ControlPlane], coverage: Co
     };
     let evidence = trust::decide(stored, Observer::Leases(coverage), Utc::now());
     Hosted {
-        key: Key::of(&hc.metadata),
+        key,
+        is_being_deleted: hc.metadata.deletion_timestamp.is_some()
+            || evidence.settings.phase == Some(Phase::Deleting),
         labels: hc.labels().clone(),
         mode,
         control_plane: if let Placement::Found(hcp) = placement { Some(hcp) } else { None },
         evidence,
         is_stale: coverage != Coverage::Confirmed,
-        is_being_deleted: hc.metadata.deletion_timestamp.is_some(),
         notices: mode.notices(hc),
     }
 }

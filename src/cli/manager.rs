@@ -4,6 +4,7 @@ use super::connection::GuestProxyArgs;
 use super::daemon::{self, ControllerArgs};
 use crate::guest::kubeconfig::Allowances;
 use crate::manager::{self, FleetOptions};
+use crate::providers::Provider;
 
 /// Run every controller for every guest
 #[derive(clap::Args)]
@@ -20,6 +21,15 @@ pub struct Args {
     /// Connect to no guest: each has a `plimsoll hcco` of its own
     #[arg(long)]
     external_hcco: bool,
+    /// With the ClusterDiscovery gate: whose clusters get a HostedCluster
+    #[arg(
+        long,
+        value_enum,
+        value_delimiter = ',',
+        value_name = "SOURCE,...",
+        default_value = "cluster-api,kamaji,k0smotron"
+    )]
+    discover: Vec<Provider>,
     /// For the fault test: a HostedCluster with this annotation makes its task panic
     #[arg(long, hide = true)]
     panic_on_annotation: Option<String>,
@@ -34,12 +44,15 @@ pub struct Args {
 pub async fn run(mut args: Args) -> anyhow::Result<()> {
     args.namespaces.sort();
     args.namespaces.dedup();
+    args.discover.sort();
+    args.discover.dedup();
     daemon::until_stopped(async |stop| {
         let (common, own_namespace) = args.controller.start(stop).await?;
         let options = FleetOptions {
             lease_namespace: args.lease_namespace.unwrap_or(own_namespace),
             namespaces: args.namespaces,
             external_hcco: args.external_hcco,
+            providers: args.discover,
             allow: args.allow,
             guest_proxies: args.guest_proxy.proxies(),
             panic_on_annotation: args.panic_on_annotation,

@@ -7,48 +7,57 @@ use kube::ResourceExt;
 use plimsoll_api::{HostedCluster, HostedControlPlane};
 use tokio::sync::watch;
 
+use super::objects::{Objects, has_work, orphan};
 use super::{Fleet, external_hcco};
+use crate::discovery::Discovery;
 use crate::hcco::{FreshnessTracker, GuestRunner, has_leftovers};
 use crate::hostedcluster::StatusController;
-use crate::hostedcluster::placement::{self, ControlPlane};
+use crate::hostedcluster::placement;
 use crate::hostedcluster::send_down::SendDown;
 use crate::k8s::{Action, Driver, Error, Key, Observed, Reconciler, Tracked, path, write};
-use crate::mode::{control_plane_of, creator};
 use crate::shard::Confirmation;
 use crate::shard::lease::hcco_lease;
 
-pub fn has_work(fleet: &Fleet, key: &Key) -> bool {
-    let in_scope = fleet.namespaces.is_empty() || fleet.namespaces.contains(&key.namespace);
-    in_scope && (fleet.clusters.get(key).is_some() || orphan(fleet, key).is_some())
-}
-
-/// A control plane that we created for a cluster that is gone, or has been recreated.
-fn orphan(fleet: &Fleet, key: &Key) -> Option<ControlPlane> {
-    let hcp = fleet.control_planes.get(&control_plane_of(key))?;
-    let is_served = fleet.clusters.get(key).is_some_and(|hc| placement::serves(&hcp, &hc));
-    let is_ours = fleet.environment.mode.creates_control_planes() && creator(&hcp).as_ref() == Some(key);
-    (is_ours && !is_served && hcp.metadata.deletion_timestamp.is_none()).then_some(hcp)
-}
-
-/// Returns once the cluster is gone, and its control plane with it.
+/// Returns once the cluster is gone, with its control plane and its source.
 pub async fn run(fleet: &Fleet, key: &Key) {
-    let runner = GuestRunner::new(&fleet.environment);
-    let mut cleanup = Cleanup {
-        fleet,
-        runner: &runner,
-        hc: fleet.clusters.track(key),
-        hcp: fleet.control_planes.track(&control_plane_of(key)),
-        was_deleted: false,
+    let discover = async {
+        let Some(sources) = &fleet.sources else { return std::future::pending().await };
+        let clients = &fleet.environment.clients;
+        Box::pin(Discovery::run(clients, &fleet.providers, sources.track(key), fleet.clusters.track(key)))
+            .await
     };
+    tokio::select! {
+        biased;
+        never = discover => match never {},
+        () = serve_each_incarnation(fleet, key) => {}
+    }
+}
+
+async fn serve_each_incarnation(fleet: &Fleet, key: &Key) {
+    let mode = fleet.environment.mode;
+    let runner = GuestRunner::new(&fleet.environment);
+    let mut cleanup =
+        Cleanup { fleet, runner: &runner, objects: Objects::of(fleet, key), was_deleted: false };
     loop {
         Box::pin(Driver::new("hostedcluster").run_until_stopped(&mut cleanup)).await;
-        let (Some(read), Some(confirmation)) = (cleanup.hc.read(), fleet.confirmation(key)) else { return };
+        let (Some(read), Some(confirmation)) = (fleet.clusters.get(key), fleet.confirmation(key)) else {
+            if !has_work(fleet, key) {
+                return;
+            }
+            cleanup.objects.changed().await;
+            continue;
+        };
         let uid = read.uid();
+        let place = placement::place_of(mode, &read, &fleet.control_planes);
+        let current = || fleet.clusters.get(key).filter(|hc| hc.uid() == uid);
+        let must_start_over = || {
+            current().is_none_or(|hc| placement::place_of(mode, &hc, &fleet.control_planes) != place)
+                || orphan(fleet, key).is_some()
+        };
         tokio::select! {
             biased;
-            () = cleanup.hc.until(|hc| (hc.and_then(|hc| hc.uid()) != uid).then_some(())) => cleanup.was_deleted = true,
-            () = cleanup.hcp.until(|_| orphan(fleet, key).map(drop)) => {}
-            never = serve(fleet, key, read, &runner, confirmation) => match never {},
+            () = cleanup.objects.until(must_start_over) => cleanup.was_deleted = current().is_none(),
+            never = serve(fleet, key, &place, read, &runner, confirmation) => match never {},
         }
     }
 }
@@ -57,8 +66,7 @@ pub async fn run(fleet: &Fleet, key: &Key) {
 struct Cleanup<'a> {
     fleet: &'a Fleet,
     runner: &'a GuestRunner<'a>,
-    hc: Tracked<HostedCluster>,
-    hcp: Tracked<HostedControlPlane>,
+    objects: Objects,
     /// The cluster that this task served is gone, and its guest has not been cleaned up.
     was_deleted: bool,
 }
@@ -67,9 +75,7 @@ impl Reconciler for Cleanup<'_> {
     type Error = Error;
 
     async fn reconcile(&mut self) -> Result<Action, Error> {
-        self.hc.read();
-        self.hcp.read();
-        let key = self.hc.key();
+        let key = self.objects.key();
         let Some(orphan) = orphan(self.fleet, key) else {
             if !self.was_deleted {
                 return Ok(Action::stop());
@@ -95,34 +101,31 @@ impl Reconciler for Cleanup<'_> {
     }
 
     async fn changed(&mut self) {
-        tokio::select! {
-            () = self.hc.changed() => {}
-            () = self.hcp.changed() => {}
-        }
+        self.objects.changed().await;
     }
 }
 
 async fn serve(
     fleet: &Fleet,
     key: &Key,
+    place: &Key,
     read: Rc<Observed<HostedCluster>>,
     runner: &GuestRunner<'_>,
     confirmation: Confirmation,
 ) -> Infallible {
     let environment = &fleet.environment;
     let hc = fleet.clusters.track(key);
-    let hcp = fleet.control_planes.track(&control_plane_of(key));
+    let hcp = fleet.control_planes.track(place);
     let is_needed = |hcp: Option<&HostedControlPlane>| {
         !environment.enabled.is_empty() || hcp.is_some_and(|hcp| has_leftovers(environment, hcp))
     };
-    let pools = || fleet.pools.as_ref().map(|pools| pools.track(key));
     let (last_error, send_down_error) = watch::channel(None);
     let send_down = SendDown {
         mode: environment.mode,
         clients: &environment.clients,
         hc: hc.clone(),
         hcp: hcp.clone(),
-        pools: pools(),
+        fleet: fleet.inputs(key),
         is_needed: &is_needed,
         last_error,
     };
@@ -134,7 +137,7 @@ async fn serve(
         environment,
         hc: hc.clone(),
         hcp: hcp.clone(),
-        pools: pools(),
+        fleet: fleet.inputs(key),
         freshness: freshness.clone(),
         management: &fleet.management,
         send_down_error,

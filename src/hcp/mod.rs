@@ -2,6 +2,7 @@
 
 mod cluster;
 mod external_hcco;
+mod objects;
 mod supervisor;
 
 use std::rc::Rc;
@@ -13,9 +14,11 @@ use plimsoll_api::{HostedCluster, HostedControlPlane};
 pub use supervisor::supervise;
 
 use crate::hcco::Environment;
-use crate::hostedcluster::verdict;
+use crate::hostedcluster::{FleetInputs, verdict};
+use crate::k8s::optional::ClusterIndex;
 use crate::k8s::{Index, Key, WatchHealth};
-use crate::providers::PoolIndex;
+use crate::providers::{Provider, Role, Source};
+use crate::settings::Policy;
 use crate::shard::{Confirmation, SHARDS, Shard, shard_of};
 
 /// What every cluster's task shares.
@@ -23,8 +26,12 @@ pub struct Fleet {
     pub environment: Environment,
     pub clusters: Rc<Index<HostedCluster>>,
     pub control_planes: Rc<Index<HostedControlPlane>>,
-    /// Present when pools are judged.
-    pub pools: Option<Rc<PoolIndex>>,
+    /// These three are present with their gates.
+    pub pools: Option<Rc<ClusterIndex<Role>>>,
+    pub policies: Option<Rc<ClusterIndex<Policy>>>,
+    pub sources: Option<Rc<ClusterIndex<Source>>>,
+    /// Those whose clusters are discovered.
+    pub providers: Vec<Provider>,
     /// The namespaces of the clusters to serve. Empty means all.
     pub namespaces: Vec<String>,
     /// Present when guests' controllers run in processes of their own.
@@ -38,6 +45,15 @@ pub struct Fleet {
 }
 
 impl Fleet {
+    fn inputs(&self, cluster: &Key) -> FleetInputs<'_> {
+        FleetInputs {
+            pools: self.pools.as_ref().map(|pools| pools.track(cluster)),
+            policies: self.policies.as_ref().map(|policies| policies.track(&Key::default())),
+            sources: self.sources.as_ref().map(|sources| sources.track(cluster)),
+            providers: &self.providers,
+        }
+    }
+
     fn shard_of(&self, cluster: &Key) -> &Shard {
         &self.shards[shard_of(cluster)]
     }

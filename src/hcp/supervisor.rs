@@ -12,13 +12,13 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::objects::{Objects, has_work};
 use super::{Fleet, cluster};
 use crate::k8s::Key;
-use crate::mode::control_plane_of;
 
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(5);
 
-/// `candidates` names each cluster that came or went, or whose control plane did.
+/// `candidates` names each cluster that came or went, or whose control plane or source did.
 pub async fn supervise(fleet: Rc<Fleet>, mut candidates: UnboundedReceiver<Key>) -> Infallible {
     let mut tasks = JoinSet::new();
     let mut running = HashSet::new();
@@ -31,7 +31,7 @@ pub async fn supervise(fleet: Rc<Fleet>, mut candidates: UnboundedReceiver<Key>)
             }
             else => std::future::pending().await,
         };
-        if cluster::has_work(&fleet, &key) && running.insert(key.clone()) {
+        if has_work(&fleet, &key) && running.insert(key.clone()) {
             let span = tracing::error_span!("cluster", cluster = %key);
             tasks.spawn_local(run(fleet.clone(), key).instrument(span));
         }
@@ -42,13 +42,8 @@ async fn run(fleet: Rc<Fleet>, key: Key) -> Key {
     let term = &fleet.shard_of(&key).term;
     let work = term.during(|| cluster::run(&fleet, &key));
     // Other replicas' clusters wait here, and must not pile up as they are deleted.
-    let unwanted = async {
-        let mut hc = fleet.clusters.track(&key);
-        let mut hcp = fleet.control_planes.track(&control_plane_of(&key));
-        while cluster::has_work(&fleet, &key) || term.is_held() {
-            tokio::select! { () = hc.changed() => {}, () = hcp.changed() => {} }
-        }
-    };
+    let unwanted =
+        async { Objects::of(&fleet, &key).until(|| !has_work(&fleet, &key) && !term.is_held()).await };
     let task = async {
         tokio::select! { biased; _ = work => {}, () = unwanted => {} }
     };

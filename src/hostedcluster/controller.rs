@@ -4,9 +4,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use kube::ResourceExt;
 use plimsoll_api::conditions::{
-    self, ConditionStatus, KUBELET_VERSION_SKEW_SUPPORTED, NODE_POOL_VERSIONS_SUPPORTED,
+    self, AVAILABLE, ConditionStatus, KUBELET_VERSION_SKEW_SUPPORTED, NODE_POOL_VERSIONS_SUPPORTED, READY,
 };
 use plimsoll_api::{HostedCluster, HostedControlPlane};
 use tokio::sync::watch;
@@ -14,13 +13,13 @@ use tokio::time::Instant;
 
 use super::status::{self, Findings};
 use super::trust::{self, Observer, Stored};
-use super::{Evidence, events, metrics, placement, verdict};
+use super::{Evidence, FleetInputs, Resolved, events, health, metrics, placement, verdict};
 use crate::hcco::{Assessment, Environment, Freshness, FreshnessTracker, Staleness, WRITE_TIMEOUT};
 use crate::k8s::events::{Event, EventRecorder};
 use crate::k8s::{Action, Driver, Error, HealthChanges, Reconciler, Tracked, WatchHealth};
 use crate::message::Reason;
-use crate::providers::TrackedPools;
-use crate::settings::{Notice, excluded_pools};
+use crate::mode::stored_inherited;
+use crate::settings::Notice;
 use crate::shard::lease::Coverage;
 use crate::shard::{Confirmation, Confirmed};
 use crate::telemetry::series::Series;
@@ -36,7 +35,7 @@ pub struct StatusController<'a> {
     pub environment: &'a Environment,
     pub hc: Tracked<HostedCluster>,
     pub hcp: Tracked<HostedControlPlane>,
-    pub pools: Option<TrackedPools>,
+    pub fleet: FleetInputs<'a>,
     pub freshness: FreshnessTracker,
     pub management: &'a WatchHealth,
     pub send_down_error: watch::Receiver<Option<Error>>,
@@ -53,6 +52,7 @@ impl StatusController<'_> {
             events,
             started: Instant::now(),
             differs_since: None,
+            unsent_since: None,
             last_rollback: None,
             notices: Vec::new(),
         };
@@ -68,6 +68,8 @@ struct StatusReconciler<'a> {
     started: Instant,
     /// Since when the stored status has given other answers than it should.
     differs_since: Option<Instant>,
+    /// Since when the control plane has lacked the settings that the cluster inherits.
+    unsent_since: Option<Instant>,
     last_rollback: Option<DateTime<Utc>>,
     /// Those that have had their Event.
     notices: Vec<Notice>,
@@ -87,16 +89,15 @@ impl Reconciler for StatusReconciler<'_> {
         let Some(hc) = self.inputs.hc.read() else { return Ok(Action::await_change()) };
         self.record_notices(&hc);
 
-        let neighbours = self.inputs.hcp.index().all(&self.inputs.hcp.key().namespace);
-        let placement = &placement::find(mode, &hc, &neighbours);
+        let placement = &placement::find(mode, &hc, self.inputs.hcp.index());
         let stored =
             Stored { mode, hc: &hc, placement, default_enforcement: environment.default_enforcement };
         let management = self.assess_management(now);
         let report = management.and(self.inputs.freshness.assess(now));
-        let pools = self.inputs.pools.as_mut().map(|pools| pools.read(excluded_pools(hc.annotations())));
+        let resolved = self.inputs.fleet.read(&hc, placement.live(), wall_clock);
         let observer = Observer::Manager {
             freshness: &report.freshness,
-            pools: pools.as_ref(),
+            resolved: &resolved,
             send_down_error: send_down_error.as_ref(),
         };
         let evidence = trust::decide(stored, observer, wall_clock);
@@ -109,8 +110,10 @@ impl Reconciler for StatusReconciler<'_> {
         // With no guest to observe, the status follows from the management cluster alone.
         let is_observed = placement.live().is_some() && evidence.obstacle().is_none();
         let basis = if is_observed { &report } else { &management };
+        self.note_unsent(placement.live(), &resolved, now);
         self.confirm(stored, basis, wanted != hc.object, now);
         let action = Action::await_change()
+            .requeue_at(resolved.review_at(wall_clock))
             .requeue_at(basis.until.map(|until| time_to_confirm_again(now, until)))
             .requeue_at(evidence.paused.as_ref().and_then(|paused| paused.pause.review_at(wall_clock)));
 
@@ -138,7 +141,7 @@ impl Reconciler for StatusReconciler<'_> {
             () = self.inputs.hc.changed() => {}
             () = self.inputs.hcp.changed() => {}
             () = self.inputs.freshness.changed() => {}
-            () = TrackedPools::changed(&mut self.inputs.pools) => {}
+            () = self.inputs.fleet.changed() => {}
             Ok(()) = self.inputs.send_down_error.changed() => {}
             () = self.management_changes.changed() => {}
         }
@@ -170,9 +173,9 @@ impl StatusReconciler<'_> {
         let environment = self.inputs.environment;
         let judged = environment.takes_census().then_some(evidence);
         let mut conditions = judged.map(|evidence| verdict::all(stored.mode, evidence)).unwrap_or_default();
-        for condition in
-            conditions.iter_mut().filter(|condition| condition.type_ == NODE_POOL_VERSIONS_SUPPORTED)
-        {
+        conditions.extend(health::of(&conditions));
+        let needs_census = |type_: &str| [NODE_POOL_VERSIONS_SUPPORTED, AVAILABLE, READY].contains(&type_);
+        for condition in conditions.iter_mut().filter(|condition| needs_census(&condition.type_)) {
             status::hold_new_true(&stored.hc.status.conditions, condition, freshness);
         }
         conditions.extend(status::relayed(
@@ -184,10 +187,18 @@ impl StatusReconciler<'_> {
         Findings { evidence: judged, conditions }
     }
 
+    /// The verdicts already follow the new settings. The commands read the stored ones, so this limits the confirmation.
+    fn note_unsent(&mut self, hcp: Option<&HostedControlPlane>, resolved: &Resolved, now: Instant) {
+        let is_unsent = hcp.is_some_and(|hcp| stored_inherited(hcp) != resolved.inherited);
+        self.unsent_since = is_unsent.then(|| self.unsent_since.unwrap_or(now));
+    }
+
     /// Called before the write. The confirmation has a deadline, so it runs out if the write hangs.
     fn confirm(&self, stored: Stored, basis: &Assessment, must_write: bool, now: Instant) {
         let confirmation = &self.inputs.confirmation;
-        let write_deadline = must_write.then(|| self.differs_since.unwrap_or(now) + WRITE_TIMEOUT);
+        let behind_since =
+            must_write.then(|| self.differs_since.unwrap_or(now)).into_iter().chain(self.unsent_since).min();
+        let write_deadline = behind_since.map(|since| since + WRITE_TIMEOUT);
         if let Some(confirmed) =
             basis.until.and_then(|until| status::confirmed(&basis.freshness, until, write_deadline))
         {

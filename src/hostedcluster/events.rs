@@ -6,6 +6,7 @@ use plimsoll_api::conditions::{
     MINIMUM_KUBELET_VERSION_SATISFIED, VALID_CONFIGURATION,
 };
 
+use super::health;
 use crate::k8s::events::Event;
 use crate::message::Reason;
 
@@ -31,7 +32,7 @@ pub fn for_condition(stored: &[Condition], new: &Condition, is_fault: bool) -> O
             (_, status) => status == ConditionStatus::False && is_warning,
         },
     };
-    if !is_news || new.type_ == VALID_CONFIGURATION {
+    if !is_news || new.type_ == VALID_CONFIGURATION || health::TYPES.contains(&&*new.type_) {
         return None;
     }
     let message = format!("{} is {}: {}", new.type_, new.status, new.message);

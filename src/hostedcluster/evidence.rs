@@ -8,7 +8,8 @@ use crate::k8s::Key;
 use crate::k8s::conditions::timestamp;
 use crate::kubelet::{Pools, SkewPolicy};
 use crate::message::{Reason, Verdict};
-use crate::settings::{Annotations, Enforcement, Fields, InvalidSetting, Pause, Settings};
+use crate::providers::Phase;
+use crate::settings::{Annotations, Enforcement, Fields, Inherited, InvalidSetting, Pause, Settings};
 
 /// A name or setting that cannot be used.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -48,7 +49,7 @@ impl Evidence {
     /// For a cluster that has no HostedCluster.
     pub fn without_settings(census: Result<KubeletCensus, Verdict>) -> Self {
         Self {
-            settings: Settings::parse(&Fields::default(), &Annotations::new()),
+            settings: Settings::resolve(&Fields::default(), &Annotations::new(), Inherited::default()),
             enforcement: Enforcement::Off,
             paused: None,
             misconfigured: None,
@@ -61,7 +62,9 @@ impl Evidence {
 
     /// For a command that has just read the guest itself.
     pub fn with_own_census(self, census: KubeletCensus) -> Self {
-        Self { paused: None, oldest: census.oldest, census: Ok(census), ..self }
+        let mut settings = self.settings;
+        settings.phase = None;
+        Self { settings, paused: None, oldest: census.oldest, census: Ok(census), ..self }
     }
 
     pub fn pools(&self) -> Option<Result<&Pools, Verdict>> {
@@ -79,7 +82,17 @@ impl Evidence {
         let misconfigured = self.misconfigured.as_ref();
         let misconfigured =
             misconfigured.map(|error| Verdict::unknown(Reason::InvalidSetting, error.to_string()));
-        self.paused.as_ref().map(Paused::verdict).or(misconfigured)
+        let policies_unknown = self
+            .settings
+            .policies_unknown
+            .as_ref()
+            .map(|cause| Verdict::unknown(Reason::PoliciesUnknown, cause));
+        self.paused
+            .as_ref()
+            .map(Paused::verdict)
+            .or(misconfigured)
+            .or(policies_unknown)
+            .or(self.settings.phase.map(not_up))
     }
 
     /// The census, unless anything at all stands against it.
@@ -89,6 +102,14 @@ impl Evidence {
             None => self.census.as_ref().map_err(Clone::clone),
         }
     }
+}
+
+fn not_up(phase: Phase) -> Verdict {
+    Verdict::waiting(match phase {
+        Phase::Provisioning => "The cluster is still being provisioned.",
+        Phase::Asleep => "The cluster is asleep: its provider has scaled its control plane to zero.",
+        Phase::Deleting => "The cluster is being deleted.",
+    })
 }
 
 impl Paused {

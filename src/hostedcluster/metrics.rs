@@ -48,6 +48,11 @@ static PAUSED: Gauge = Gauge {
     help: "Whether spec.pausedUntil is in force.",
     labels: &[],
 };
+static WAITING: Gauge = Gauge {
+    name: "plimsoll_hostedcluster_waiting",
+    help: "1 while its provider says that the cluster is being provisioned, is asleep or is being deleted.",
+    labels: &[],
+};
 static LAST_ROLLBACK: Gauge = Gauge {
     name: "plimsoll_kubelet_last_rollback_timestamp_seconds",
     help: "When this process last saw the oldest kubelet version go backwards.",
@@ -78,6 +83,7 @@ fn of_condition(condition: &Condition) -> [Sample; 3] {
 fn of_evidence(evidence: &Evidence) -> Vec<Sample> {
     let floor = evidence.settings.valid_floor();
     let mut samples = vec![PAUSED.sample(&[], u8::from(evidence.paused.is_some()))];
+    samples.extend(evidence.settings.phase.map(|_| WAITING.sample(&[], 1)));
     samples.extend(evidence.oldest.map(|oldest| OLDEST.sample(&[&oldest.to_string()], 1)));
     samples.extend(floor.map(|floor| MINIMUM.sample(&[&floor.to_string()], 1)));
     for pool in evidence.pools().into_iter().flatten().flat_map(|pools| &pools.pools) {

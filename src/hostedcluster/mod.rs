@@ -4,8 +4,11 @@
 mod controller;
 mod events;
 mod evidence;
+mod health;
+mod inputs;
 mod metrics;
 pub mod placement;
+mod policy_status;
 pub mod send_down;
 mod status;
 pub mod trust;
@@ -13,3 +16,5 @@ pub mod verdict;
 
 pub use controller::StatusController;
 pub use evidence::Evidence;
+pub use inputs::{FleetInputs, Resolved};
+pub use policy_status::PolicyStatus;

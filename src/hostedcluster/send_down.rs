@@ -13,11 +13,10 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::placement::{self, Placement};
+use super::{FleetInputs, Resolved};
 use crate::k8s::{Action, Driver, Error, Key, Observed, PriorityClients, Reconciler, Tracked, path, write};
-use crate::kubelet::Pools;
-use crate::mode::{Mode, creator, set_stored_pools};
-use crate::providers::TrackedPools;
-use crate::settings::{Pause, excluded_pools};
+use crate::mode::{Mode, creator};
+use crate::settings::Pause;
 
 const FIELD_MANAGER: &str = "plimsoll-hostedcluster";
 
@@ -26,7 +25,7 @@ pub struct SendDown<'a> {
     pub clients: &'a PriorityClients,
     pub hc: Tracked<HostedCluster>,
     pub hcp: Tracked<HostedControlPlane>,
-    pub pools: Option<TrackedPools>,
+    pub fleet: FleetInputs<'a>,
     /// Whether any controller needs the settings of this control plane, or needs one to exist.
     pub is_needed: &'a dyn Fn(Option<&HostedControlPlane>) -> bool,
     /// Why the last attempt failed.
@@ -39,20 +38,22 @@ impl Reconciler for SendDown<'_> {
     async fn reconcile(&mut self) -> Result<Action, Error> {
         self.hcp.read();
         let Some(hc) = self.hc.read() else { return Ok(Action::await_change()) };
-        let pools = self.pools.as_mut().map(|pools| pools.read(excluded_pools(hc.annotations())));
-        let outcome = self.send(&hc, pools.as_ref()).await;
+        let placement = placement::find(self.mode, &hc, self.hcp.index());
+        let now = Utc::now();
+        let resolved = self.fleet.read(&hc, placement.live(), now);
+        let outcome = self.send(&hc, placement, &resolved).await;
         let error = outcome.clone().err().filter(|error| !error.is_conflict());
         if *self.last_error.borrow() != error {
             self.last_error.send_replace(error);
         }
-        Ok(Action::await_change().wrote(outcome?))
+        Ok(Action::await_change().wrote(outcome?).requeue_at(resolved.review_at(Utc::now())))
     }
 
     async fn changed(&mut self) {
         tokio::select! {
             () = self.hc.changed() => {}
             () = self.hcp.changed() => {}
-            () = TrackedPools::changed(&mut self.pools) => {}
+            () = self.fleet.changed() => {}
         }
     }
 }
@@ -63,33 +64,39 @@ impl SendDown<'_> {
     }
 
     /// Returns whether it wrote. The pools go in the same write as the floor, which they allow to be armed.
-    async fn send(&self, hc: &Observed<HostedCluster>, pools: Option<&Pools>) -> Result<bool, Error> {
-        let place = self.hcp.key();
+    async fn send(
+        &self,
+        hc: &Observed<HostedCluster>,
+        placement: Placement,
+        resolved: &Resolved,
+    ) -> Result<bool, Error> {
+        let cluster = self.hc.key();
         let paused = Pause::of_cluster(hc, Utc::now()).is_some();
-        match placement::find(self.mode, hc, &self.hcp.index().all(&place.namespace)) {
+        let with_settings = |mut hcp: HostedControlPlane| {
+            resolved.store_in(&mut hcp);
+            self.mode.with_settings(&hcp, hc, paused)
+        };
+        match placement {
             Placement::Found(hcp) if hcp.metadata.deletion_timestamp.is_none() => {
-                let mut wanted = if (self.is_needed)(Some(&hcp)) {
-                    self.mode.with_settings(&hcp, hc, paused)
+                let wanted = if (self.is_needed)(Some(&hcp)) {
+                    with_settings(hcp.object.clone())
                 } else {
                     self.mode.without_settings(&hcp)
                 };
-                set_stored_pools(&mut wanted, pools);
                 self.hcp
                     .update(self.clients.pick(placement::serves(&hcp, hc)), FIELD_MANAGER, &hcp, &wanted)
                     .await
             }
-            Placement::Absent
+            Placement::Absent(place)
                 if self.mode.creates_control_planes()
                     && hc.metadata.deletion_timestamp.is_none()
                     && (self.is_needed)(None) =>
             {
-                let mut hcp = self.mode.with_settings(&blank(self.hc.key(), place), hc, paused);
-                set_stored_pools(&mut hcp, pools);
-                self.create(&hcp).await
+                self.create(&with_settings(blank(cluster, &place)), &place.namespace).await
             }
             // Two clusters raced for one namespace, and this one lost.
             Placement::Unusable(_) if self.mode.creates_control_planes() && hc.decode_error.is_none() => {
-                match self.hcp.index().get(place).filter(|hcp| creator(hcp).is_some()) {
+                match self.hcp.peek().filter(|hcp| creator(hcp).as_ref() == Some(cluster)) {
                     Some(hcp) => write::delete(&self.clients.routine, &hcp.object).await.map(|()| true),
                     None => Ok(false),
                 }
@@ -98,12 +105,14 @@ impl SendDown<'_> {
         }
     }
 
-    async fn create(&self, hcp: &HostedControlPlane) -> Result<bool, Error> {
+    async fn create(&self, hcp: &HostedControlPlane, name: &str) -> Result<bool, Error> {
         let client = &self.clients.routine;
-        let name = &self.hcp.key().namespace;
-        let namespace = json!({"metadata": {"name": name, "labels": {MANAGED_BY: PLIMSOLL}}});
-        let no_namespace =
-            client.create(&path::collection::<Namespace>(""), FIELD_MANAGER, &namespace).await.err();
+        let mut no_namespace = None;
+        if name != self.hc.key().namespace {
+            let namespace = json!({"metadata": {"name": name, "labels": {MANAGED_BY: PLIMSOLL}}});
+            no_namespace =
+                client.create(&path::collection::<Namespace>(""), FIELD_MANAGER, &namespace).await.err();
+        }
         // A namespace that we could not create may well exist, so that error matters only now.
         match client.create(&path::collection::<HostedControlPlane>(name), FIELD_MANAGER, &json!(hcp)).await {
             Ok(_) => Ok(true),

@@ -74,6 +74,10 @@ pub fn next(
     {
         wanted.status.version = hcp.status.version_status.clone().or(wanted.status.version);
     }
+    // It is absent only where the CRD would prune it.
+    if mode.writes_valid_configuration() && hc.status.observed_generation.is_some() {
+        wanted.status.observed_generation = hc.metadata.generation;
+    }
     mode.set_oldest(&mut wanted, findings.evidence.and_then(|evidence| evidence.oldest));
     // One request a pass, so that each Event follows the write that it tells of.
     if wanted.status != hc.status {

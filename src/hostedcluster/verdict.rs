@@ -8,7 +8,7 @@ use plimsoll_api::conditions::{
     VALID_CONFIGURATION,
 };
 
-use super::Evidence;
+use super::{Evidence, health};
 use crate::kubelet::{Minor, Rule};
 use crate::message::{Reason, Verdict};
 use crate::mode::Mode;
@@ -25,7 +25,8 @@ pub fn is_verdict(mode: Mode, type_: &str) -> bool {
         MINIMUM_KUBELET_VERSION_ENFORCED,
         NODE_POOL_VERSIONS_SUPPORTED,
     ];
-    always.contains(&type_) || type_ == VALID_CONFIGURATION && mode.writes_valid_configuration()
+    let in_standalone_mode = type_ == VALID_CONFIGURATION || health::TYPES.contains(&type_);
+    always.contains(&type_) || in_standalone_mode && mode.writes_valid_configuration()
 }
 
 /// Whether a manager has stored verdicts on the cluster.
@@ -58,7 +59,13 @@ pub fn satisfied(evidence: &Evidence) -> Verdict {
             Verdict::new(False, Reason::InvalidMinimum, error.to_string())
         }
         (_, Some(obstacle)) => obstacle,
-        (Ok(Some(floor)), None) => ask_nodes(evidence, Rule::Minimum(*floor)),
+        (Ok(Some(floor)), None) => {
+            let mut verdict = ask_nodes(evidence, Rule::Minimum(*floor));
+            if let (Some(policy), Ok(_)) = (&evidence.settings.floor_policy, evidence.trusted()) {
+                verdict.message += &format!(" The minimum comes from the KubeletPolicy {policy}.");
+            }
+            verdict
+        }
         (Ok(None) | Err(_), None) => Verdict::new(True, Reason::NoMinimum, NO_MINIMUM),
     }
 }

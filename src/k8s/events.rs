@@ -85,7 +85,10 @@ impl EventRecorder {
 
     /// Drops the Event, and its log line, if there have been too many.
     pub fn record<K: Resource<DynamicType = ()>>(&self, client: &Client, object: &K, event: Event) {
-        let subject = object.object_ref(&());
+        self.record_on(client, object.object_ref(&()), event);
+    }
+
+    pub fn record_on(&self, client: &Client, subject: ObjectReference, event: Event) {
         let fields = [&subject.namespace, &subject.name, &subject.uid, &subject.resource_version];
         let is_oversized = fields.into_iter().flatten().any(|field| field.len() > MAX_REFERENCE_FIELD_BYTES);
         let mut rate_limit = self.rate_limit.borrow_mut();

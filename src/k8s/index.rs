@@ -93,21 +93,25 @@ impl<K: Resource> Index<K> {
     /// The objects in `namespace`, or with `""` in all.
     pub fn all(&self, namespace: &str) -> Vec<Rc<Observed<K>>> {
         let mut objects = Vec::new();
-        self.visit(namespace, |slot| objects.extend(slot.current.borrow().clone()));
+        self.visit(namespace, |_, slot| objects.extend(slot.current.borrow().clone()));
         objects
     }
 
-    /// Wakes whoever follows an object in `namespace`.
-    pub fn wake(&self, namespace: &str) {
-        self.visit(namespace, |slot| slot.current.send_modify(|_| {}));
+    /// Wakes whoever follows one of the chosen objects in `namespace`.
+    pub fn wake(&self, namespace: &str, is_chosen: impl Fn(&Key) -> bool) {
+        self.visit(namespace, |key, slot| {
+            if is_chosen(key) {
+                slot.current.send_modify(|_| {});
+            }
+        });
     }
 
-    fn visit(&self, namespace: &str, visit: impl FnMut(&Slot<K>)) {
+    fn visit(&self, namespace: &str, mut visit: impl FnMut(&Key, &Slot<K>)) {
         let slots = self.slots.borrow();
         let inside = slots
             .range(Key::new(namespace, "")..)
             .take_while(|(key, _)| namespace.is_empty() || key.namespace == namespace);
-        inside.map(|(_, slot)| slot).for_each(visit);
+        inside.for_each(|(key, slot)| visit(key, slot));
     }
 
     /// Follows one object, which need not exist yet.

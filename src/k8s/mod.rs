@@ -14,6 +14,7 @@ mod key;
 pub mod kubeconfig;
 mod list_limiter;
 mod memory;
+pub mod optional;
 pub mod path;
 mod priority;
 mod proxy;

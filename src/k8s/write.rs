@@ -42,6 +42,17 @@ where
     Ok(written)
 }
 
+/// Writes every field of the status, for an object that was just read.
+pub async fn replace_status<K: Resource<DynamicType = ()> + Serialize>(
+    client: &Client,
+    manager: &str,
+    object: &K,
+) -> Result<(), Error> {
+    let patch = json!({"metadata": {"resourceVersion": object.meta().resource_version}, "status": json!(object)["status"]});
+    let path = format!("{}/status", path::object::<K>(&Key::of(object.meta())));
+    client.merge_patch(&path, manager, &patch).await.map(drop)
+}
+
 /// Deletes the object that was read, and no later one of its name. It may be gone already.
 pub async fn delete<K: Resource<DynamicType = ()>>(client: &Client, read: &K) -> Result<(), Error> {
     client.delete(&path::object::<K>(&Key::of(read.meta())), read.meta().uid.as_deref()).await

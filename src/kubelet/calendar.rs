@@ -47,6 +47,7 @@ struct RefusedRuntime {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Topic {
+    ScheduledMinimum,
     EndOfSupport,
     ContainerRuntime,
     /// In a plan only.
@@ -65,6 +66,14 @@ pub struct Note {
     pub subject: String,
     pub nodes: u32,
     pub message: String,
+}
+
+impl Note {
+    pub fn new(topic: Topic, subject: String, fact: String, nodes: u32, pools: &BTreeSet<&str>) -> Self {
+        let names = some_of(pools.iter().map(ToString::to_string), pools.len());
+        let place = if names.is_empty() { names } else { format!(" ({names})") };
+        Self { topic, nodes, message: format!("{fact}: {}{place}.", count(nodes, "node")), fact, subject }
+    }
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -98,19 +107,12 @@ impl Calendar {
                 pools.extend(group.grouping.pool.as_deref());
             }
         }
-        let mut notes = Vec::new();
-        for (Finding { topic, subject, fact }, (nodes, pools)) in found {
-            let names = some_of(pools.iter().map(ToString::to_string), pools.len());
-            let place = if names.is_empty() { names } else { format!(" ({names})") };
-            notes.push(Note {
-                topic,
-                nodes,
-                message: format!("{fact}: {}{place}.", count(nodes, "node")),
-                fact,
-                subject,
-            });
-        }
+        let notes = found.into_iter();
         notes
+            .map(|(Finding { topic, subject, fact }, (nodes, pools))| {
+                Note::new(topic, subject, fact, nodes, &pools)
+            })
+            .collect()
     }
 
     fn support(&self, minor: Minor, today: NaiveDate) -> Option<String> {

@@ -72,19 +72,23 @@ impl serde::Serialize for Minor {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Limit {
-    #[default]
-    Kubernetes,
-    OpenShift,
-    Minors(u8),
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// One or more limits, of which the strictest counts at each minor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SkewPolicy {
-    limit: Limit,
+    kubernetes: bool,
+    openshift: bool,
+    minors: Option<u8>,
     /// The API server's `--min-compatibility-version`, where that has been raised.
     min_compatibility: Option<Minor>,
+}
+
+const NO_LIMIT: SkewPolicy =
+    SkewPolicy { kubernetes: false, openshift: false, minors: None, min_compatibility: None };
+
+impl Default for SkewPolicy {
+    fn default() -> Self {
+        Self { kubernetes: true, ..NO_LIMIT }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -95,27 +99,50 @@ impl FromStr for SkewPolicy {
     type Err = InvalidSkewPolicy;
 
     fn from_str(text: &str) -> Result<Self, InvalidSkewPolicy> {
-        let limit = match text.to_ascii_lowercase().as_str() {
-            "kubernetes" => Limit::Kubernetes,
-            "openshift" => Limit::OpenShift,
-            number => Limit::Minors(number.parse().map_err(|_| InvalidSkewPolicy)?),
-        };
-        Ok(Self { limit, min_compatibility: None })
+        Ok(match text.to_ascii_lowercase().as_str() {
+            "kubernetes" => Self::default(),
+            "openshift" => Self { openshift: true, ..NO_LIMIT },
+            number => Self::minors(number.parse().map_err(|_| InvalidSkewPolicy)?),
+        })
     }
 }
 
-/// As it is typed.
+/// A single limit is shown as it is typed.
 impl fmt::Display for SkewPolicy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.limit {
-            Limit::Kubernetes => f.write_str("kubernetes"),
-            Limit::OpenShift => f.write_str("openshift"),
-            Limit::Minors(minors) => write!(f, "{minors}"),
-        }
+        let named = [(self.kubernetes, "kubernetes"), (self.openshift, "openshift")];
+        let named = named.into_iter().filter(|(applies, _)| *applies).map(|(_, name)| name.to_owned());
+        f.write_str(&Vec::from_iter(named.chain(self.minors.map(|minors| minors.to_string()))).join(" and "))
+    }
+}
+
+impl serde::Serialize for SkewPolicy {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for SkewPolicy {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 
 impl SkewPolicy {
+    pub fn minors(minors: u8) -> Self {
+        Self { minors: Some(minors), ..NO_LIMIT }
+    }
+
+    /// The policy that allows only what both do.
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            kubernetes: self.kubernetes || other.kubernetes,
+            openshift: self.openshift || other.openshift,
+            minors: self.minors.into_iter().chain(other.minors).min(),
+            min_compatibility: self.min_compatibility.max(other.min_compatibility),
+        }
+    }
+
     /// The policy, tightened by what the census's API servers demand.
     pub fn for_census(self, census: &KubeletCensus) -> Self {
         Self { min_compatibility: self.min_compatibility.max(census::min_compatibility(census)), ..self }
@@ -124,16 +151,16 @@ impl SkewPolicy {
     /// The oldest kubelet that an API server supports. It never falls as the API server rises.
     pub fn oldest_kubelet(self, api_server: Minor) -> Minor {
         let minor = api_server.1;
-        let allowed = match self.limit {
-            // A kubelet below 1.25 may trail by only two, so 1.28 is the first to allow three.
-            Limit::Kubernetes if minor < 28 => 2,
-            Limit::Kubernetes => 3,
-            // 4.y is 1.(y+13), and allows two on even y.
-            Limit::OpenShift if minor < 36 => 1 + minor % 2,
-            // 5.y is 1.(y+36). 4.23 is also 1.36, and agrees.
-            Limit::OpenShift => 1 + minor % 3,
-            Limit::Minors(minors) => minors.into(),
-        };
+        // A kubelet below 1.25 may trail by only two, so 1.28 is the first to allow three.
+        let by_kubernetes = if minor < 28 { 2 } else { 3 };
+        // 4.y is 1.(y+13), and allows two on even y. 5.y is 1.(y+36). 4.23 is also 1.36, and agrees.
+        let by_openshift = if minor < 36 { 1 + minor % 2 } else { 1 + minor % 3 };
+        let limits = [
+            self.kubernetes.then_some(by_kubernetes),
+            self.openshift.then_some(by_openshift),
+            self.minors.map(u32::from),
+        ];
+        let allowed = limits.into_iter().flatten().min().unwrap_or(by_kubernetes);
         // KEP-4330: a kubelet may trail the compatibility version by two.
         let compatible = self.min_compatibility.filter(|min| *min <= api_server).map(|min| min.behind(2));
         api_server.behind(allowed).max(compatible.unwrap_or(Minor(0, 0)))
@@ -181,6 +208,11 @@ mod tests {
         // 4.20 to 4.22, then 4.23 or 5.0, then 5.1 to 5.3.
         assert_eq!(allowed(policy("openshift"), 33..=39), [2, 1, 2, 1, 2, 3, 1]);
         assert_eq!(policy("openshift").highest_control_plane(Minor(1, 35)), Minor(1, 38));
+    }
+
+    #[test]
+    fn of_two_policies_the_stricter_counts_at_each_minor() {
+        assert_eq!(allowed(policy("openshift").and(policy("2")).and(policy("9")), 36..=38), [1, 2, 2]);
     }
 
     #[test]

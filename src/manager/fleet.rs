@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::rc::Rc;
-use std::time::Duration;
 
 use futures::future::{LocalBoxFuture, select_all};
 use k8s_openapi::api::coordination::v1::Lease;
@@ -10,24 +9,24 @@ use plimsoll_api::{HostedCluster, HostedControlPlane};
 use plimsoll_featuregates::Gate;
 use tokio::sync::{Notify, mpsc};
 
-use super::{Common, STARTING};
+use super::{Common, STARTING, optional_kinds};
 use crate::guest::kubeconfig::Allowances;
 use crate::guest::{SecretChanges, Source};
 use crate::hcp::{self, Fleet};
+use crate::hostedcluster::PolicyStatus;
+use crate::k8s::optional::ClusterIndex;
 use crate::k8s::{Index, Key, PriorityClients, Proxies, path};
 use crate::mode;
-use crate::providers;
+use crate::providers::Provider;
 use crate::shard::lease::{self, Scope};
 use crate::shard::{Confirmations, LeaseTerm, Replica, SHARDS, Shard, shard_of};
-
-/// A start waits this long for the pools, so that a restart need not call them unknown.
-const POOL_LIST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct FleetOptions {
     /// Sorted. Empty means all.
     pub namespaces: Vec<String>,
     pub lease_namespace: String,
     pub external_hcco: bool,
+    pub providers: Vec<Provider>,
     pub allow: Allowances,
     pub guest_proxies: Proxies,
     pub panic_on_annotation: Option<String>,
@@ -47,11 +46,22 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
     let is_active = !environment.enabled.is_empty();
     let watches = common.watches(&environment);
     let scope = Scope::new(&options.lease_namespace, &options.namespaces);
+    let is_on = |gate| common.gates.is_enabled(gate);
+    anyhow::ensure!(
+        !is_on(Gate::ClusterDiscovery) || environment.mode.discovers_clusters(),
+        "the ClusterDiscovery gate works only in standalone mode: HyperShift's clusters have their HostedClusters"
+    );
+    let (candidates, queue) = mpsc::unbounded_channel();
+    let discovered = candidates.clone();
     let fleet = Rc::new(Fleet {
         environment,
         clusters: Index::new(),
         control_planes: Index::new(),
-        pools: common.gates.is_enabled(Gate::NodePools).then(Rc::default),
+        pools: is_on(Gate::NodePools).then(|| ClusterIndex::new(|_| {})),
+        policies: is_on(Gate::KubeletPolicy).then(|| ClusterIndex::new(|_| {})),
+        sources: is_on(Gate::ClusterDiscovery)
+            .then(|| ClusterIndex::new(move |key| _ = discovered.send(key.clone()))),
+        providers: options.providers,
         namespaces: options.namespaces,
         hcco_leases: options.external_hcco.then(Index::new),
         lease_duration: common.identity.lease_duration,
@@ -65,14 +75,11 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
     });
     let leases = Index::<Lease>::new();
     let leases_changed = Notify::new();
-    let (candidates, queue) = mpsc::unbounded_channel();
 
     let namespaces = if fleet.namespaces.is_empty() { vec![String::new()] } else { fleet.namespaces.clone() };
     let caches_filled = async || {
         watches.filled().await;
-        if let Some(pools) = &fleet.pools {
-            _ = tokio::time::timeout(POOL_LIST_TIMEOUT, pools.listed()).await;
-        }
+        optional_kinds::listed(&fleet).await;
     };
     let mut parts: Vec<LocalBoxFuture<Infallible>> = Vec::new();
     for namespace in &namespaces {
@@ -89,14 +96,14 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
             came_or_went,
         ));
     }
-    // Each cluster's control plane has a namespace of its own, so these cannot be confined.
+    // Each cluster's control plane may have a namespace of its own, so these cannot be confined.
     parts.push(watches.fill(
         &fleet.control_planes,
         "",
         path::collection::<HostedControlPlane>(""),
         |places| {
             for place in places {
-                fleet.control_planes.wake(&place.namespace);
+                fleet.control_planes.wake(&place.namespace, mode::may_have_own_namespace);
                 if let Some(cluster) = fleet.control_planes.get(&place).and_then(|hcp| mode::cluster_of(&hcp))
                 {
                     _ = candidates.send(cluster);
@@ -116,19 +123,8 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
             }
         }
     }
-    if let Some(pools) = &fleet.pools {
-        for kind in fleet.environment.mode.pool_kinds() {
-            for namespace in &namespaces {
-                parts.push(Box::pin(providers::follow(
-                    &common.management,
-                    pools,
-                    kind,
-                    namespace,
-                    common.grace,
-                )));
-            }
-        }
-    }
+    parts.extend(optional_kinds::follow(common, &fleet, &namespaces));
+    parts.push(Box::pin(write_policy_status(&fleet)));
     parts.push(Box::pin(async {
         caches_filled().await;
         common.readiness.clear(STARTING);
@@ -154,5 +150,17 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
     tokio::select! {
         (never, ..) = select_all(parts) => match never {},
         () = hold_shards => Ok(()),
+    }
+}
+
+/// Every replica caches every cluster, so the one that holds the first shard can count them all.
+async fn write_policy_status(fleet: &Fleet) -> Infallible {
+    let Some(policies) = &fleet.policies else { return std::future::pending().await };
+    let environment = &fleet.environment;
+    loop {
+        let policies = policies.track(&Key::default());
+        let write =
+            || PolicyStatus::run(environment.mode, &environment.clients.routine, policies, &fleet.clusters);
+        fleet.shards[0].term.during(write).await;
     }
 }

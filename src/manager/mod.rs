@@ -3,6 +3,7 @@
 mod controllers;
 mod fleet;
 mod one_guest;
+mod optional_kinds;
 mod watches;
 
 use std::time::Duration;

@@ -92,6 +92,7 @@ reasons! {
     PoolVersionUnknown = POOL_VERSION_UNKNOWN,
     PoolsUnreadable = POOLS_UNREADABLE,
     WaitingForPools = WAITING_FOR_POOLS,
+    PoliciesUnknown = POLICIES_UNKNOWN,
     ContextUnreadable = CONTEXT_UNREADABLE,
     RetrievingPayload = RETRIEVING_PAYLOAD,
     RetrievePayloadFailed = RETRIEVE_PAYLOAD_FAILED,

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use plimsoll_api::annotations::{
-    self, CLUSTER, CLUSTER_UID, KUBELET_CENSUS, KUBELET_POOLS, LAST_PAUSE, MANAGED_BY, NODE_POOLS,
-    OLDEST_KUBELET_VERSION, PAUSED_UNTIL, PLIMSOLL,
+    self, CLUSTER, CLUSTER_UID, INHERITED_SETTINGS, KUBELET_CENSUS, KUBELET_POOLS, LAST_PAUSE, MANAGED_BY,
+    NODE_POOLS, OLDEST_KUBELET_VERSION, PAUSED_UNTIL, PLIMSOLL,
 };
 use plimsoll_api::census::KubeletCensus;
 use plimsoll_api::conditions::{self, ConditionStatus};
@@ -20,11 +20,12 @@ pub use detect::{Choice, Undetected, detect};
 
 use crate::guest::SecretRef;
 use crate::k8s::Key;
+use crate::k8s::optional::Kind;
 use crate::k8s::write::set_entry;
 use crate::kubelet::Pools;
 use crate::kubelet::pool_census::PoolGroup;
-use crate::providers::{PoolKind, cluster_api, hypershift};
-use crate::settings::{Fields, GuestSettings, Notice, Settings};
+use crate::providers::{Role, cluster_api, hypershift};
+use crate::settings::{Fields, GuestSettings, Inherited, Notice, Settings, SourceRecord};
 
 /// HyperShift's kubeconfig for clients inside the management cluster.
 const SERVICE_NETWORK_SECRET: &str = "service-network-admin-kubeconfig";
@@ -39,6 +40,7 @@ pub enum Mode {
     Hypershift,
 }
 
+/// In a namespace of its own, as HyperShift has it. Only a discovered cluster's is elsewhere: beside it.
 pub fn control_plane_of(cluster: &Key) -> Key {
     Key::new(control_plane_namespace(&cluster.namespace, &cluster.name), &cluster.name)
 }
@@ -46,7 +48,12 @@ pub fn control_plane_of(cluster: &Key) -> Key {
 /// The cluster that a control plane claims, if it is where that cluster's would be.
 pub fn cluster_of(hcp: &HostedControlPlane) -> Option<Key> {
     Key::parse(hcp.annotations().get(CLUSTER)?)
-        .filter(|cluster| control_plane_of(cluster) == Key::of(&hcp.metadata))
+        .filter(|cluster| [&control_plane_of(cluster), cluster].contains(&&Key::of(&hcp.metadata)))
+}
+
+/// Whether this could be [`control_plane_of`] some cluster.
+pub fn may_have_own_namespace(place: &Key) -> bool {
+    place.namespace.ends_with(&control_plane_namespace("", &place.name))
 }
 
 /// The cluster for which we created this control plane.
@@ -81,6 +88,21 @@ pub fn set_stored_pools(hcp: &mut HostedControlPlane, pools: Option<&Pools>) {
     set_entry(hcp.annotations_mut(), NODE_POOLS, pools.and_then(|pools| serde_json::to_string(pools).ok()));
 }
 
+/// One that does not decode may hide a floor, and so is unknown.
+pub fn stored_inherited(hcp: &HostedControlPlane) -> Inherited {
+    let Some(json) = hcp.annotations().get(INHERITED_SETTINGS) else { return Inherited::default() };
+    serde_json::from_str(json).unwrap_or_else(|_| {
+        let mut inherited = Inherited::default();
+        inherited.policies.unknown = Some(format!("The control plane's {INHERITED_SETTINGS} is damaged."));
+        inherited
+    })
+}
+
+pub fn set_stored_inherited(hcp: &mut HostedControlPlane, inherited: &Inherited) {
+    let json = serde_json::to_string(inherited).ok().filter(|_| *inherited != Inherited::default());
+    set_entry(hcp.annotations_mut(), INHERITED_SETTINGS, json);
+}
+
 /// The census's pools. They are in an annotation in both modes, because the CRDs of 0.1.0 would prune a field.
 pub fn pool_groups(hcp: &HostedControlPlane) -> Vec<PoolGroup> {
     hcp.annotations().get(KUBELET_POOLS).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
@@ -92,13 +114,14 @@ pub fn set_pool_groups(hcp: &mut HostedControlPlane, groups: &[PoolGroup]) {
 }
 
 impl Mode {
-    /// For readers that may not read the CRDs. `neighbours` are the control planes in the cluster's own namespace for them.
+    /// For readers that may not read the CRDs. `neighbours` are the control planes where the cluster's may be.
     pub fn infer<'a>(
         hc: &HostedCluster,
         mut neighbours: impl Iterator<Item = &'a HostedControlPlane>,
     ) -> Self {
         // Only our CRDs can hold the floor's field, and only in standalone mode do we create control planes.
         let is_standalone = hc.spec.configuration.node.minimum_kubelet_version.is_some()
+            || SourceRecord::of(hc).is_some()
             || neighbours.any(|hcp| creator(hcp).is_some());
         if is_standalone { Self::Standalone } else { Self::Hypershift }
     }
@@ -108,7 +131,13 @@ impl Mode {
     }
 
     /// A False `ValidConfiguration` halts HyperShift's operator, so beside it that type is never ours.
+    /// Nor are `Available`, `Degraded`, `Ready` and `status.observedGeneration`.
     pub fn writes_valid_configuration(self) -> bool {
+        self == Self::Standalone
+    }
+
+    /// HyperShift creates its own HostedClusters.
+    pub fn discovers_clusters(self) -> bool {
         self == Self::Standalone
     }
 
@@ -118,7 +147,7 @@ impl Mode {
     }
 
     /// HyperShift's own Cluster API objects only mirror its NodePools.
-    pub fn pool_kinds(self) -> &'static [PoolKind] {
+    pub fn pool_kinds(self) -> &'static [Kind<Role>] {
         use cluster_api::{MACHINE_DEPLOYMENT, MACHINE_POOL, MACHINE_SET};
         match self {
             Self::Standalone => &[hypershift::NODE_POOL, MACHINE_DEPLOYMENT, MACHINE_POOL, MACHINE_SET],
@@ -154,8 +183,8 @@ impl Mode {
         self == Self::Hypershift && availability(hcp).is_some_and(|status| status != ConditionStatus::True)
     }
 
-    pub fn cluster_settings(self, hc: &HostedCluster) -> Settings {
-        Settings::parse(&self.cluster_fields(hc), hc.annotations())
+    pub fn cluster_settings(self, hc: &HostedCluster, inherited: Inherited) -> Settings {
+        Settings::resolve(&self.cluster_fields(hc), hc.annotations(), inherited)
     }
 
     /// The cluster's annotations that have no effect.
@@ -167,7 +196,7 @@ impl Mode {
         let floor = hcp.spec.configuration.node.minimum_kubelet_version.as_deref();
         let pull_secret = hcp.spec.pull_secret.as_ref().map_or("", |secret| &secret.name);
         let fields = Fields { floor, release_image: &hcp.spec.release_image, pull_secret };
-        Settings::parse(&self.if_ours(fields), hcp.annotations())
+        Settings::resolve(&self.if_ours(fields), hcp.annotations(), stored_inherited(hcp))
     }
 
     fn cluster_fields(self, hc: &HostedCluster) -> Fields<'_> {
@@ -191,9 +220,16 @@ impl Mode {
         paused: bool,
     ) -> HostedControlPlane {
         let mut hcp = hcp.clone();
+        let providers_secret = stored_inherited(&hcp).provider.kubeconfig_secret;
         let entries = hcp.annotations_mut();
         for key in annotations::SETTINGS {
             set_entry(entries, key, hc.annotations().get(*key));
+        }
+        // The census records this annotation, and so notices when the provider names another Secret.
+        if let Some(secret) = providers_secret
+            && entries.get(annotations::KUBECONFIG_SECRET).is_none_or(|own| own.trim().is_empty())
+        {
+            entries.insert(annotations::KUBECONFIG_SECRET.into(), secret);
         }
         set_entry(entries, CLUSTER_UID, hc.uid());
         if paused {
@@ -313,7 +349,7 @@ mod tests {
             cluster(json!({annotations::MINIMUM_KUBELET_VERSION: "1.32", annotations::SKEW_POLICY: "2"}));
         for (mode, leaves_trace) in [(Mode::Standalone, true), (Mode::Hypershift, false)] {
             let hcp = mode.with_settings(&HostedControlPlane::default(), &hc, false);
-            assert_eq!(mode.control_plane_settings(&hcp), mode.cluster_settings(&hc));
+            assert_eq!(mode.control_plane_settings(&hcp), mode.cluster_settings(&hc, Inherited::default()));
             assert_eq!(!mode.without_settings(&hcp).annotations().is_empty(), leaves_trace);
         }
     }
@@ -327,7 +363,10 @@ mod tests {
             (Mode::Hypershift, "", "ns-a/service-network-admin-kubeconfig ns-a/admin"),
             (Mode::Hypershift, "own/key", "ns/own"),
         ] {
-            let settings = mode.cluster_settings(&cluster(json!({annotations::KUBECONFIG_SECRET: named})));
+            let settings = mode.cluster_settings(
+                &cluster(json!({annotations::KUBECONFIG_SECRET: named})),
+                Inherited::default(),
+            );
             let places = mode.kubeconfig_secrets(&Key::new("ns", "a"), &hcp, &settings.guest.unwrap());
             assert_eq!(
                 Vec::from_iter(places.iter().map(|place| place.secret.to_string())).join(" "),

@@ -1,43 +1,63 @@
-//! Cluster API's MachineDeployments, MachinePools and MachineSets. No I/O.
+//! Cluster API's Clusters, MachineDeployments, MachinePools and MachineSets.
 
 use kube::core::ObjectMeta;
 use plimsoll_api::Version;
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::{PoolKind, PoolObject, Role};
+use super::source::System;
+use super::{Phase, Provider, Role, Source, k0smotron};
 use crate::k8s::decode::parse;
+use crate::k8s::optional::{Kind, Object};
 use crate::k8s::{Error, Key};
 use crate::kubelet::{Pool, TemplateVersion};
 
 const GROUP: &str = "cluster.x-k8s.io";
-/// The fields that we read are the same in both.
 const VERSIONS: &[&str] = &["v1beta2", "v1beta1"];
 
-pub const MACHINE_DEPLOYMENT: PoolKind = PoolKind {
-    kind: "MachineDeployment",
-    group: GROUP,
-    plural: "machinedeployments",
-    versions: VERSIONS,
-    decode: |json| decode("MachineDeployment", json),
-};
-pub const MACHINE_POOL: PoolKind = PoolKind {
-    kind: "MachinePool",
-    group: GROUP,
-    plural: "machinepools",
-    versions: VERSIONS,
-    decode: |json| decode("MachinePool", json),
-};
-pub const MACHINE_SET: PoolKind = PoolKind {
-    kind: "MachineSet",
-    group: GROUP,
-    plural: "machinesets",
-    versions: VERSIONS,
-    decode: |json| decode("MachineSet", json),
-};
+pub const CLUSTER: Kind<Source> = kind("Cluster", "clusters", decode_cluster);
+pub const MACHINE_DEPLOYMENT: Kind<Role> =
+    kind("MachineDeployment", "machinedeployments", |json| decode("MachineDeployment", json));
+pub const MACHINE_POOL: Kind<Role> = kind("MachinePool", "machinepools", |json| decode("MachinePool", json));
+pub const MACHINE_SET: Kind<Role> = kind("MachineSet", "machinesets", |json| decode("MachineSet", json));
+
+const fn kind<T>(
+    kind: &'static str,
+    plural: &'static str,
+    decode: fn(&[u8]) -> Result<Object<T>, Error>,
+) -> Kind<T> {
+    Kind { kind, group: GROUP, plural, versions: VERSIONS, label_selector: "", decode }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Cluster {
+    api_version: String,
+    metadata: ObjectMeta,
+    spec: Value,
+    status: Value,
+}
+
+fn decode_cluster(json: &[u8]) -> Result<Object<Source>, Error> {
+    let Cluster { api_version, metadata, spec, status } = parse(json)?;
+    let control_plane = spec["controlPlaneRef"]["kind"].as_str().unwrap_or_default();
+    let is_up =
+        status["initialization"]["controlPlaneInitialized"] == true || status["controlPlaneReady"] == true;
+    let secret = format!("{}-kubeconfig/value", metadata.name.as_deref().unwrap_or_default());
+    let source = Source {
+        skew_limit: ["K0smotronControlPlane", "K0sControlPlane"]
+            .contains(&control_plane)
+            .then_some(k0smotron::SKEW_LIMIT),
+        phase: (!is_up).then_some(Phase::Provisioning),
+        part_of: (control_plane == "HostedControlPlane").then_some(System::HyperShift),
+        ..Source::new(Provider::ClusterApi, &api_version, &metadata, secret)
+    };
+    Ok(source.into_object(&metadata))
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Object {
+struct MachineGroup {
     metadata: ObjectMeta,
     spec: Spec,
 }
@@ -74,15 +94,15 @@ struct Reference {
     kind: String,
 }
 
-fn decode(kind: &str, json: &[u8]) -> Result<PoolObject, Error> {
-    let Object { metadata, spec } = parse(json)?;
+fn decode(kind: &str, json: &[u8]) -> Result<Object<Role>, Error> {
+    let MachineGroup { metadata, spec } = parse(json)?;
     let key = Key::of(&metadata);
     // A MachineSet that stands alone is still owned by its Cluster.
     let mut owners = metadata.owner_references.iter().flatten();
     let deployment = owners.find(|owner| owner.kind == MACHINE_DEPLOYMENT.kind && kind == MACHINE_SET.kind);
     let machine = spec.template.spec;
     let role = match (deployment, metadata.deletion_timestamp.is_some()) {
-        (Some(owner), _) => Role::PartOf(owner.name.clone()),
+        (Some(owner), _) => Role::PartOf { name: key.name.clone(), owner: owner.name.clone() },
         (None, true) => Role::BeingDeleted,
         (None, false) => Role::Pool(Pool {
             name: key.name.clone(),
@@ -92,7 +112,7 @@ fn decode(kind: &str, json: &[u8]) -> Result<PoolObject, Error> {
             uses_kubeadm: machine.bootstrap.config_ref.kind.starts_with("KubeadmConfig"),
         }),
     };
-    Ok(PoolObject { key, cluster: spec.cluster_name, role })
+    Ok(Object { key, cluster: spec.cluster_name, facts: role })
 }
 
 /// HyperShift puts OpenShift's version there, which is no kubelet's.
@@ -131,11 +151,11 @@ mod tests {
         for (metadata, expected) in [
             (json!({}), "Pool"),
             (json!({"ownerReferences": owned_by("Cluster")}), "Pool"),
-            (json!({"ownerReferences": owned_by("MachineDeployment")}), "PartOf(\"owner\")"),
+            (json!({"ownerReferences": owned_by("MachineDeployment")}), "PartOf"),
             (json!({"deletionTimestamp": "2026-01-01T00:00:00Z"}), "BeingDeleted"),
         ] {
             let object = (MACHINE_SET.decode)(json!({"metadata": metadata}).to_string().as_bytes()).unwrap();
-            assert!(format!("{:?}", object.role).starts_with(expected), "{metadata}");
+            assert!(format!("{:?}", object.facts).starts_with(expected), "{metadata}");
         }
     }
 }

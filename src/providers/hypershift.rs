@@ -1,19 +1,21 @@
-//! HyperShift's NodePools. No I/O.
+//! HyperShift's NodePools.
 
 use kube::core::ObjectMeta;
 use plimsoll_api::Version;
 use serde::Deserialize;
 
-use super::{PoolKind, PoolObject, Role};
+use super::Role;
 use crate::k8s::decode::parse;
+use crate::k8s::optional::{Kind, Object};
 use crate::k8s::{Error, Key};
 use crate::kubelet::{Minor, Pool, TemplateVersion};
 
-pub const NODE_POOL: PoolKind = PoolKind {
+pub const NODE_POOL: Kind<Role> = Kind {
     kind: "NodePool",
     group: "hypershift.openshift.io",
     plural: "nodepools",
     versions: &["v1beta1"],
+    label_selector: "",
     decode,
 };
 
@@ -55,7 +57,7 @@ struct Condition {
     observed_generation: Option<i64>,
 }
 
-fn decode(json: &[u8]) -> Result<PoolObject, Error> {
+fn decode(json: &[u8]) -> Result<Object<Role>, Error> {
     let pool: NodePool = parse(json)?;
     let key = Key::of(&pool.metadata);
     let role = match pool.metadata.deletion_timestamp {
@@ -67,7 +69,7 @@ fn decode(json: &[u8]) -> Result<PoolObject, Error> {
             ..Pool::default()
         }),
     };
-    Ok(PoolObject { key, cluster: pool.spec.cluster_name, role })
+    Ok(Object { key, cluster: pool.spec.cluster_name, facts: role })
 }
 
 impl NodePool {

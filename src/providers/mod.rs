@@ -1,40 +1,57 @@
-//! What each provider's pools and versions are, a file each, and the watches that follow them.
+//! What each provider's clusters, pools and versions are, a file each. No I/O.
 
 pub mod cluster_api;
-mod follow;
 pub mod hypershift;
-mod index;
+mod k0smotron;
+mod kamaji;
 mod node_pool;
+mod secret;
+mod source;
 
-pub use self::follow::follow;
-pub use self::index::{PoolIndex, TrackedPools};
 pub use self::node_pool::{OWNER_ANNOTATION, pool_of_node};
-use crate::k8s::{Error, Key};
-use crate::kubelet::Pool;
+pub use self::source::{Phase, Provider, Source};
+use crate::k8s::optional::View;
+use crate::kubelet::{Pool, Pools};
 
-/// A kind of object that is a pool, or a part of one.
-pub struct PoolKind {
-    pub kind: &'static str,
-    pub group: &'static str,
-    pub plural: &'static str,
-    /// The API versions that `decode` understands, best first.
-    pub versions: &'static [&'static str],
-    pub decode: fn(&[u8]) -> Result<PoolObject, Error>,
-}
-
-/// All that is kept of such an object.
-#[derive(Clone, Debug, PartialEq)]
-pub struct PoolObject {
-    pub key: Key,
-    /// The name of its cluster, in the same namespace.
-    pub cluster: String,
-    pub role: Role,
-}
-
+/// What an object is to its cluster's pools.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Role {
     Pool(Pool),
-    /// A MachineSet of this MachineDeployment.
-    PartOf(String),
+    /// The MachineSet `name` of a MachineDeployment.
+    PartOf {
+        name: String,
+        owner: String,
+    },
     BeingDeleted,
+}
+
+/// One cluster's pools, without those that are `excluded`.
+pub fn pools(view: &View<Role>, excluded: Vec<String>) -> Pools {
+    let is_pool = |role: &Role| if let Role::Pool(pool) = role { Some(pool.clone()) } else { None };
+    let mut pools: Vec<Pool> = view.objects.iter().filter_map(is_pool).collect();
+    for role in &view.objects {
+        if let Role::PartOf { name, owner } = role
+            && let Some(pool) = pools.iter_mut().find(|pool| pool.name == *owner)
+        {
+            pool.machine_sets.push(name.clone());
+        }
+    }
+    Pools::new(pools, excluded, view.why_incomplete())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_machine_set_joins_its_deployment() {
+        let part = |owner: &str| Role::PartOf { name: format!("{owner}-x"), owner: owner.into() };
+        let pool = Role::Pool(Pool { name: "md".into(), ..Pool::default() });
+        let view = View {
+            objects: vec![part("md"), part("gone"), pool, Role::BeingDeleted],
+            unreadable: Vec::new(),
+        };
+        let found = pools(&view, Vec::new()).pools.into_iter().map(|pool| pool.machine_sets);
+        assert_eq!(Vec::from_iter(found), [["md-x"]]);
+    }
 }

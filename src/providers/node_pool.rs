@@ -1,4 +1,4 @@
-//! Which pool a Node says that it is in. No I/O.
+//! Which pool a Node says that it is in.
 
 /// HyperShift, Karpenter, EKS, eksctl, GKE, AKS and Gardener.
 const POOL_LABELS: [&str; 8] = [

@@ -21,10 +21,14 @@ pub struct GuestSettings {
 }
 
 impl GuestSettings {
-    pub(super) fn parse(annotations: &Annotations) -> Result<Self, InvalidSetting> {
+    pub(super) fn parse(
+        annotations: &Annotations,
+        providers_secret: Option<&str>,
+    ) -> Result<Self, InvalidSetting> {
         let url = |text: &str| https_url(text).ok_or(InvalidValue::Expected("an https URL"));
         Ok(Self {
-            secret: setting(annotations, KUBECONFIG_SECRET, secret_and_key)?,
+            secret: setting(annotations, KUBECONFIG_SECRET, secret_and_key)?
+                .or_else(|| secret_and_key(providers_secret?).ok()),
             server: setting(annotations, SERVER, url)?,
             exclude: setting(annotations, EXCLUDE_NODES, |text| Ok(Selector::parse(text)?))?.flatten(),
             pool_label: pool_label(annotations).ok().flatten(),

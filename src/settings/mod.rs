@@ -1,11 +1,14 @@
-//! One cluster's settings, resolved from its fields and annotations. No I/O.
+//! One cluster's settings, resolved from its fields, annotations, policies and provider. No I/O.
 
 mod annotation;
 mod duration;
 mod guest;
+mod inherited;
 mod notices;
 mod pause;
+pub mod policy;
 mod release;
+mod source;
 
 use plimsoll_api::Version;
 use plimsoll_api::annotations::{
@@ -16,10 +19,14 @@ pub use self::annotation::{Annotations, InvalidSetting};
 use self::annotation::{InvalidValue, items, setting};
 pub use self::duration::period;
 pub use self::guest::{GuestSettings, census_settings, is_same_guest};
+pub use self::inherited::{FromPolicies, FromProvider, Inherited, ScheduledFloor};
 pub use self::notices::Notice;
 pub use self::pause::Pause;
+pub use self::policy::Policy;
 pub use self::release::{ReleaseSettings, feature_set};
+pub use self::source::SourceRecord;
 use crate::kubelet::{SkewPolicy, floor};
+use crate::providers::Phase;
 
 const OPT_INS: &[&str] = &["OSRollout", "KernelModules", "SharedVolumes"];
 
@@ -27,6 +34,16 @@ const OPT_INS: &[&str] = &["OSRollout", "KernelModules", "SharedVolumes"];
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub floor: Result<Option<Version>, InvalidSetting>,
+    /// The KubeletPolicy that gives the floor, if that is above the cluster's own.
+    pub floor_policy: Option<String>,
+    /// The higher floors that are still to start.
+    pub schedule: Vec<ScheduledFloor>,
+    /// Why a policy may have set more than is known.
+    pub policies_unknown: Option<String>,
+    /// Whether the guest's admission policy may go, if there is no floor to enforce.
+    pub may_withdraw: bool,
+    /// Why the guest is not expected to answer.
+    pub phase: Option<Phase>,
     pub guest: Result<GuestSettings, InvalidSetting>,
     pub skew_policy: Result<Option<SkewPolicy>, InvalidSetting>,
     pub enforcement: Result<Option<Enforcement>, InvalidSetting>,
@@ -44,12 +61,12 @@ pub struct Fields<'a> {
     pub pull_secret: &'a str,
 }
 
-/// What happens to a node that joins below the floor.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What happens to a node that joins below the floor. The stricter is the greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Enforcement {
-    Deny,
-    Warn,
     Off,
+    Warn,
+    Deny,
 }
 
 impl Enforcement {
@@ -69,16 +86,37 @@ impl Enforcement {
 }
 
 impl Settings {
-    pub fn parse(fields: &Fields, annotations: &Annotations) -> Self {
+    /// The floor is the highest of all. For the rest, the cluster's annotation wins, and then the strictest
+    /// of what it inherits. What is left as `None` takes its flag's value.
+    pub fn resolve(fields: &Fields, annotations: &Annotations, inherited: Inherited) -> Self {
+        let Inherited { policies, provider } = inherited;
         let floors = [fields.floor, annotations.get(MINIMUM_KUBELET_VERSION).map(String::as_str)];
-        let floor = floors.into_iter().flatten().find(|text| !text.trim().is_empty());
+        let own_floor = floors.into_iter().flatten().find(|text| !text.trim().is_empty());
+        let own_floor = own_floor.map(floor::parse).transpose().map_err(InvalidSetting::Floor);
+        let higher = policies
+            .minimum_kubelet_version
+            .filter(|floor| own_floor.as_ref().is_ok_and(|own| Some(floor.value) > *own));
+        let floor = higher.as_ref().map_or(own_floor, |floor| Ok(Some(floor.value)));
+        let mut schedule = policies.schedule;
+        schedule.retain(|next| floor.as_ref().is_ok_and(|floor| Some(next.minimum_kubelet_version) > *floor));
+
+        let limits = policies.skew_policies.iter().map(|policy| policy.value);
+        let inherited_skew =
+            limits.chain(provider.skew_limit.map(SkewPolicy::minors)).reduce(SkewPolicy::and);
+        let own_enforcement = setting(annotations, ENFORCEMENT, Enforcement::parse);
         let features = annotations.get(GUEST_FEATURES).map_or("", String::as_str);
         let is_listed = |name: &&str| items(features).any(|item| item == *name);
         Self {
-            floor: floor.map(floor::parse).transpose().map_err(InvalidSetting::Floor),
-            guest: GuestSettings::parse(annotations),
-            skew_policy: setting(annotations, SKEW_POLICY, |text| Ok(text.parse()?)),
-            enforcement: setting(annotations, ENFORCEMENT, Enforcement::parse),
+            floor,
+            floor_policy: higher.map(|floor| floor.policy),
+            schedule,
+            may_withdraw: policies.unknown.is_none() || own_enforcement == Ok(Some(Enforcement::Off)),
+            policies_unknown: policies.unknown,
+            phase: provider.phase,
+            guest: GuestSettings::parse(annotations, provider.kubeconfig_secret.as_deref()),
+            skew_policy: setting(annotations, SKEW_POLICY, |text| Ok(text.parse()?))
+                .map(|own| own.or(inherited_skew)),
+            enforcement: own_enforcement.map(|own| own.or(policies.enforcement.map(|action| action.value))),
             release: ReleaseSettings::parse(fields, annotations),
             guest_features: OPT_INS.iter().copied().filter(is_listed).collect(),
             guest_features_error: setting(annotations, GUEST_FEATURES, check_opt_ins).err(),
@@ -130,10 +168,37 @@ mod tests {
     use super::*;
 
     fn parse(field: Option<&str>, key: &str, value: &str) -> Settings {
-        Settings::parse(
-            &Fields { floor: field, ..Fields::default() },
-            &BTreeMap::from([(key.into(), value.into())]),
-        )
+        inheriting(field, key, value, Inherited::default())
+    }
+
+    fn inheriting(field: Option<&str>, key: &str, value: &str, inherited: Inherited) -> Settings {
+        let fields = Fields { floor: field, ..Fields::default() };
+        Settings::resolve(&fields, &BTreeMap::from([(key.into(), value.into())]), inherited)
+    }
+
+    #[test]
+    fn the_highest_floor_wins_and_for_the_rest_the_annotation() {
+        let from_p = |value| serde_json::json!({"value": value, "policy": "p"});
+        let inherited = serde_json::json!({
+            "policies": {"minimumKubeletVersion": from_p("1.32.0"), "skewPolicies": [from_p("2")], "enforcement": from_p("Warn")},
+            "provider": {"skewLimit": 1},
+        });
+        for (field, key, value, expected) in [
+            (None, "", "", "1.32.0 p 1 Warn"),
+            (Some("1.31"), ENFORCEMENT, "Off", "1.32.0 p 1 Off"),
+            (Some("1.32"), SKEW_POLICY, "kubernetes", "1.32.0 - kubernetes Warn"),
+            (None, MINIMUM_KUBELET_VERSION, "1.33", "1.33.0 - 1 Warn"),
+        ] {
+            let settings = inheriting(field, key, value, serde_json::from_value(inherited.clone()).unwrap());
+            let shown = format!(
+                "{} {} {} {}",
+                settings.valid_floor().unwrap(),
+                settings.floor_policy.as_deref().unwrap_or("-"),
+                settings.skew_policy.unwrap().unwrap(),
+                settings.enforcement.unwrap().unwrap().name()
+            );
+            assert_eq!(shown, expected);
+        }
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use plimsoll_api::annotations::{MINIMUM_KUBELET_VERSION, OLDEST_KUBELET_VERSION, SETTINGS};
+use plimsoll_api::annotations::{MINIMUM_KUBELET_VERSION, OLDEST_KUBELET_VERSION, SETTINGS, SOURCE};
 
 use super::guest::pool_label;
 use super::{Annotations, Fields, InvalidSetting};
@@ -26,7 +26,7 @@ pub enum Notice {
 
 impl Notice {
     pub fn all(fields: &Fields, annotations: &Annotations) -> Vec<Self> {
-        let is_known = |key: &str| SETTINGS.contains(&key) || key == OLDEST_KUBELET_VERSION;
+        let is_known = |key: &str| SETTINGS.contains(&key) || [OLDEST_KUBELET_VERSION, SOURCE].contains(&key);
         let unknown = annotations.keys().filter(|key| key.starts_with(PREFIX) && !is_known(key));
         let overridden = overridden_floor(fields.floor, annotations.get(MINIMUM_KUBELET_VERSION));
         overridden

@@ -35,7 +35,7 @@ pub fn audit_history(api: &Api, collection: &str, done: &AtomicBool) -> usize {
             from = Some(text(&object["metadata"]["resourceVersion"]));
             let field = patch_of(&object["status"]["oldestKubeletVersion"]);
             assert!(
-                oldest.insert(text(&object["metadata"]["name"]), field).flatten() <= field,
+                oldest.insert(text(&object["metadata"]["uid"]), field).flatten() <= field,
                 "went backwards: {object}"
             );
             let floor = patch_of(&object["spec"]["configuration"]["node"]["minimumKubeletVersion"]);

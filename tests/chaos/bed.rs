@@ -47,6 +47,7 @@ impl Bed {
         for definition in objects::from_yaml(&read(repository("deploy/crds.yaml"))).unwrap() {
             management.api().apply(&definition).unwrap();
         }
+        policies::install_policy_crd(management.api());
         guest.api().create(&objects::node("oldest", "v1.32.0")).unwrap();
         guest.api().create(&objects::node("newest", "v1.34.0")).unwrap();
 
@@ -91,9 +92,39 @@ impl Bed {
         command.arg(format!("--lease-duration={}s", self.timers.lease.as_secs()));
         command.arg(format!("--guest-grace-period={}s", self.timers.grace.as_secs()));
         if released.is_none() {
-            command.args(["--panic-on-annotation", PANIC_ANNOTATION]);
+            command.args(["--panic-on-annotation", PANIC_ANNOTATION, "--discover=secret"]);
+            command.arg("--feature-gates=NodePools=true,KubeletPolicy=true,ClusterDiscovery=true");
         }
         Daemon::start(&mut command).allowing_panics()
+    }
+
+    /// A Secret that asks to be discovered.
+    pub fn source(&self) -> Value {
+        let kubeconfig = self.guest.kubeconfig("found", "system:masters").unwrap();
+        let mut secret = objects::secret("default", "found", "kubeconfig", &kubeconfig.to_string());
+        secret["metadata"]["labels"] = json!({"plimsoll.dev/kubeconfig": "true"});
+        secret
+    }
+
+    pub fn expect_discovered(&self) {
+        let api = self.management.api();
+        let uid = api.get(&objects::path(&self.source())).unwrap()["metadata"]["uid"].clone();
+        let said = |hc: Value| {
+            (
+                hc["metadata"]["ownerReferences"][0]["uid"].clone(),
+                patch_of(&hc["status"]["oldestKubeletVersion"]),
+            )
+        };
+        let path = format!("{HYPERSHIFT}/namespaces/default/hostedclusters/found");
+        becomes(|| api.find(&path).unwrap().map(said), Some((uid, Some(self.oldest))));
+    }
+
+    pub fn recreate_and_delete_source(&self) {
+        let (api, source) = (self.management.api(), self.source());
+        api.delete(&objects::path(&source)).unwrap();
+        api.create(&source).unwrap();
+        self.expect_discovered();
+        api.delete(&objects::path(&source)).unwrap();
     }
 
     pub fn churn(&mut self) {
@@ -123,8 +154,8 @@ impl Bed {
             self.floors.iter().enumerate().map(truth).collect::<Vec<_>>(),
         );
         let counted = |hcp: &Value| {
-            let groups = hcp["status"]["kubelets"]["versions"].as_array().unwrap();
-            groups.iter().filter_map(|group| group["count"].as_u64()).sum()
+            let groups = hcp["status"]["kubelets"]["versions"].as_array().into_iter().flatten();
+            groups.filter_map(|group| group["count"].as_u64()).sum()
         };
         let nodes = self.guest.api().list("/api/v1/nodes").unwrap().len() as u64;
         becomes(

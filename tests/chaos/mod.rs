@@ -28,9 +28,11 @@ enum Fault {
     SlowWrites,
     Panic,
     MixedRollingUpdate,
+    PolicyChange,
+    Discovery,
 }
 
-const FAULTS: [Fault; 9] = [
+const FAULTS: [Fault; 11] = [
     Fault::Kill,
     Fault::Freeze,
     Fault::CutOff,
@@ -40,12 +42,19 @@ const FAULTS: [Fault; 9] = [
     Fault::SlowWrites,
     Fault::Panic,
     Fault::MixedRollingUpdate,
+    Fault::PolicyChange,
+    Fault::Discovery,
 ];
 
 #[derive(Clone, Copy)]
 struct Timers {
     lease: Duration,
     grace: Duration,
+}
+
+/// No cluster here meets it.
+fn strict_policy() -> Value {
+    policies::policy("strict", json!({"skewPolicy": "1"}))
 }
 
 fn setting<T: std::str::FromStr<Err: std::fmt::Debug>>(name: &str) -> Option<T> {
@@ -69,7 +78,10 @@ impl Run<'_> {
         self.bed.churn();
 
         let webhook = self.begin(fault, victim);
-        self.bed.guest.api().set_kubelet("newest", "v1.35.0").unwrap();
+        // The policy alone must end "safe".
+        if !matches!(fault, Fault::PolicyChange) {
+            self.bed.guest.api().set_kubelet("newest", "v1.35.0").unwrap();
+        }
         let bound = match fault {
             Fault::RestartGuest | Fault::GuestErrors => self.timers.grace + BOUND,
             _ => BOUND,
@@ -108,6 +120,11 @@ impl Run<'_> {
             }
             Fault::Panic => self.annotate(victim, json!("true")),
             Fault::MixedRollingUpdate => self.replace(victim, Build::Released),
+            Fault::PolicyChange | Fault::Discovery => {
+                let object = if let Fault::Discovery = fault { self.bed.source() } else { strict_policy() };
+                self.bed.management.api().create(&object).unwrap();
+                self.replicas[victim].process.signal(Signal::KILL).unwrap();
+            }
         }
         None
     }
@@ -126,6 +143,15 @@ impl Run<'_> {
             Fault::GuestErrors => self.bed.front.forward_all(),
             Fault::Panic => self.annotate(victim, Value::Null),
             Fault::MixedRollingUpdate => self.replace(victim, Build::Today),
+            Fault::PolicyChange => {
+                self.replicas[victim] = self.bed.replica(&self.routes[victim], Build::Today);
+                self.bed.management.api().delete(&objects::path(&strict_policy())).unwrap();
+            }
+            Fault::Discovery => {
+                self.bed.expect_discovered();
+                self.replicas[victim] = self.bed.replica(&self.routes[victim], Build::Today);
+                self.bed.recreate_and_delete_source();
+            }
         }
     }
 

@@ -5,6 +5,7 @@ pub mod features;
 pub mod front;
 pub mod hypershift;
 pub mod mock_guest;
+pub mod policies;
 pub mod pools;
 pub mod proxy;
 pub mod registry;

@@ -10,11 +10,20 @@ pub const POOLS: &str = "NodePoolVersionsSupported";
 pub const CLUSTER_API: &str = "cluster.x-k8s.io";
 
 impl Crds {
-    /// Serves the kind only in this version, as an installation of that age would.
     pub fn install_pool_kind(self, api: &Api, kind: &str, version: &str) {
-        let group = if kind == "NodePool" { "hypershift.openshift.io" } else { CLUSTER_API };
+        self.install_kind(
+            api,
+            if kind == "NodePool" { "hypershift.openshift.io" } else { CLUSTER_API },
+            kind,
+            version,
+        );
+    }
+
+    /// Serves the kind only in this version, as an installation of that age would.
+    pub fn install_kind(self, api: &Api, group: &str, kind: &str, version: &str) {
         let mut definition = open_definition(group, kind);
         definition["spec"]["versions"][0]["name"] = json!(version);
+        definition["spec"]["versions"][0]["subresources"] = json!({"status": {}});
         if let Self::Upstream = self {
             let file = format!("../providers/{group}_{}s.yaml", kind.to_lowercase());
             definition = stock(if kind == "NodePool" { "nodepools.crd.yaml" } else { &file });

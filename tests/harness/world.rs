@@ -101,6 +101,20 @@ impl World {
         Daemon::start(self.manager_command().arg(GATE).args(flags))
     }
 
+    /// As an administrator, with every request to the management cluster passing through `front`.
+    pub fn manager_behind(&self, front: &Front, flags: &[&str]) -> Daemon {
+        let mut kubeconfig = front.reroute(self.management.kubeconfig("unused", "unused").unwrap());
+        kubeconfig["contexts"][0]["context"]["namespace"] = json!(self.namespace);
+        let file = self.scratch.write(&unique("behind"), kubeconfig.to_string()).unwrap();
+        Daemon::start(
+            plimsoll()
+                .args(["manager", GATE, "--namespaces", &self.namespace])
+                .args(flags)
+                .arg("--kubeconfig")
+                .arg(file),
+        )
+    }
+
     /// With the one permission that the chart adds for `externalHcco`.
     pub fn manager_for_hccos(&self, flags: &[&str]) -> Daemon {
         let rules = json!([{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "watch"]}]);

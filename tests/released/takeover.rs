@@ -24,7 +24,13 @@ fn the_policy_and_leases_of_a_killed_manager_are_taken_over() {
     let leases = bed.api().list(LEASES).unwrap();
     assert_eq!(leases.len(), 17, "the same 16 shards, and one member");
     assert!(leases.iter().all(|lease| lease["spec"]["holderIdentity"] != "plimsoll-released"));
-    assert_eq!(bed.writes(), NOTHING);
+    // The one write adds the conditions that GitOps tools read.
+    becomes(|| bed.verdict("Ready"), "True/AsExpected");
+    assert!(
+        matches!(&bed.writes()[..], [write] if write.contains("/hostedclusters/prod/status")),
+        "{:#?}",
+        bed.writes()
+    );
     let refusal = bed.api().post("/api/v1/nodes?dryRun=All", &objects::node("old", "v1.31.0")).unwrap_err();
     assert_contains(format!("{refusal:#}"), POLICY);
 
@@ -34,7 +40,7 @@ fn the_policy_and_leases_of_a_killed_manager_are_taken_over() {
     bed.await_two_renewals();
     let writes = bed.writes();
     // The census, the verdicts and the policy, each with room for one conflict.
-    assert!(writes.len() <= 6, "{writes:#?}");
+    assert!(writes.len() <= 1 + 6, "{writes:#?}");
 
     bed.patch(CLUSTER, json!({"metadata": {"annotations": {"plimsoll.dev/enforcement": "Off"}}}));
     becomes(|| bed.api().list(POLICIES).unwrap().len(), 0);

@@ -47,7 +47,7 @@ pub fn management(gates: &FeatureGates) -> Vec<Value> {
         columns.push(age_column());
         Definition { scope: "Namespaced", short_names, properties: properties(gates, spec, status), columns }
     };
-    vec![
+    let mut definitions = vec![
         define(
             &["hc", "hcs"],
             schema::of::<HostedClusterSpec>(),
@@ -62,7 +62,9 @@ pub fn management(gates: &FeatureGates) -> Vec<Value> {
             control_plane_columns,
         )
         .of::<HostedControlPlane>(),
-    ]
+    ];
+    definitions.extend(gates.is_enabled(Gate::KubeletPolicy).then(super::kubelet_policy));
+    definitions
 }
 
 /// The fields that [`management`] has for these gates and an installed CRD lacks.
@@ -73,9 +75,11 @@ pub fn missing_fields(installed: &Value, gates: &FeatureGates) -> Vec<String> {
         .into_iter()
         .find(|wanted| wanted["metadata"]["name"] == installed["metadata"]["name"]);
     let wanted = wanted.as_ref().and_then(|wanted| wanted.pointer(ROOT));
-    wanted
-        .map(|wanted| schema::missing(wanted, installed.pointer(ROOT).unwrap_or(&Value::Null)))
-        .unwrap_or_default()
+    let installed = installed.pointer(ROOT).unwrap_or(&Value::Null);
+    let mut missing = wanted.map(|wanted| schema::missing(wanted, installed)).unwrap_or_default();
+    // The CRDs of 0.1.0 lack it, and the manager does without.
+    missing.retain(|field| field != "status.observedGeneration");
+    missing
 }
 
 fn properties(gates: &FeatureGates, spec: Value, status: Value) -> Value {
@@ -83,6 +87,11 @@ fn properties(gates: &FeatureGates, spec: Value, status: Value) -> Value {
     // A stock manifest applies unchanged, but a misspelt key under `node` is refused.
     for path in [&["spec"][..], &["spec", "configuration"]] {
         schema::open(&mut root, path);
+    }
+    // So that no tool takes a new cluster for healthy before it has been judged.
+    if let Some(field) = root.pointer_mut("/properties/status/properties/observedGeneration") {
+        field["default"] = json!(-1);
+        root["properties"]["status"]["default"] = json!({});
     }
     for (_, path) in GATED_FIELDS.iter().filter(|(gate, _)| !gates.is_enabled(*gate)) {
         schema::remove(&mut root, path);

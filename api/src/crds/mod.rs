@@ -2,10 +2,12 @@
 
 mod guest;
 mod management;
+mod policy;
 mod schema;
 
 pub use guest::{guest, kernel_modules, os_rollout, shared_volumes};
 pub use management::{management, missing_fields};
+pub use policy::kubelet_policy;
 
 use kube::Resource;
 use serde_json::{Value, json};

@@ -41,6 +41,7 @@ groups:
         expr: |
           max by (namespace, name) (plimsoll_hostedcluster_condition{type=~"MinimumKubeletVersionSatisfied|KubeletVersionSkewSupported|NodePoolVersionsSupported", status="Unknown"}) == 1
           unless on (namespace, name) plimsoll_hostedcluster_paused == 1
+          unless on (namespace, name) plimsoll_hostedcluster_waiting
         for: 15m
         labels: {severity: warning}
         annotations:

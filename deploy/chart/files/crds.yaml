@@ -79,6 +79,7 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
+            default: {}
             description: What is known about the cluster.
             properties:
               conditions:
@@ -116,6 +117,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              observedGeneration:
+                default: -1
+                description: >-
+                  The generation that the conditions are for, or -1 before the first. Standalone
+                  mode only.
+                format: int64
+                type: integer
               oldestKubeletVersion:
                 description: >-
                   The oldest counted kubelet. It keeps its last value while the guest cannot be

@@ -52,6 +52,9 @@ spec:
             {{- with .Values.namespaces }}
             - --namespaces={{ join "," . }}
             {{- end }}
+            {{- with .Values.discover }}
+            - --discover={{ join "," . }}
+            {{- end }}
             {{- range .Values.payload.allowedRegistries }}
             - {{ print "--payload-allowed-registries=" . | quote }}
             {{- end }}

@@ -15,6 +15,14 @@
 - apiGroups: [hypershift.openshift.io]
   resources: [hostedcontrolplanes]
   verbs: [list, watch, patch]
+{{- if (.Values.featureGates | default dict).KubeletPolicy }}
+- apiGroups: [plimsoll.dev]
+  resources: [kubeletpolicies]
+  verbs: [get, list, watch]
+- apiGroups: [plimsoll.dev]
+  resources: [kubeletpolicies/status]
+  verbs: [patch]
+{{- end }}
 {{- if .Values.externalHcco }}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -48,6 +56,18 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+{{- if (.Values.featureGates | default dict).ClusterDiscovery }}
+{{- $sources := .Values.discover | default (list "cluster-api" "kamaji" "k0smotron") }}
+- apiGroups: [hypershift.openshift.io]
+  resources: [hostedclusters]
+  verbs: [create, patch, delete]
+{{- $kinds := dict "cluster-api" (list "cluster.x-k8s.io" "clusters") "kamaji" (list "kamaji.clastix.io" "tenantcontrolplanes") "k0smotron" (list "k0smotron.io" "clusters") "secret" (list "" "secrets") }}
+{{- range $sources }}
+- apiGroups: [{{ get $kinds . | first | quote }}]
+  resources: [{{ get $kinds . | last }}]
+  verbs: [list, watch]
+{{- end }}
+{{- end }}
 {{- if (.Values.featureGates | default dict).NodePools }}
 - apiGroups: [hypershift.openshift.io]
   resources: [nodepools]

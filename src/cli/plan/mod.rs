@@ -86,11 +86,6 @@ impl Args {
                 verdict::api_servers(&cluster.evidence).map_err(|unknown| anyhow!(unknown.message))?.1
             }
         };
-        Plan::new(
-            cluster,
-            from,
-            self.to.starting_at(from),
-            calendar.notes(&cluster.groups, Utc::now().date_naive()),
-        )
+        Plan::new(cluster, from, self.to.starting_at(from), cluster.notes(calendar, Utc::now().date_naive()))
     }
 }

@@ -158,8 +158,11 @@ fn work(entry: &Entry) -> String {
             Vec::from_iter(entry.notes.iter().filter(|note| note.topic == topic).map(|note| &*note.subject));
         (!subjects.is_empty()).then(|| format!("{label}: {}.", escape(&subjects.join(", "))))
     };
-    let notes =
-        [subjects(Topic::EndOfSupport, "End of support"), subjects(Topic::ContainerRuntime, "Old runtime")];
+    let notes = [
+        subjects(Topic::ScheduledMinimum, "Would miss the minimum"),
+        subjects(Topic::EndOfSupport, "End of support"),
+        subjects(Topic::ContainerRuntime, "Old runtime"),
+    ];
     format!("{work}<div class=\"note\">{}</div>", Vec::from_iter(notes.into_iter().flatten()).join(" "))
 }
 

@@ -104,7 +104,7 @@ impl<'a> Report<'a> {
     ) -> Self {
         let entry = |cluster: &'a Cluster| Entry {
             group: group_by.and_then(|key| cluster.labels.get(key)).map(String::as_str),
-            notes: calendar.notes(&cluster.groups, now.date_naive()),
+            notes: cluster.notes(calendar, now.date_naive()),
             ..Entry::of(cluster, target)
         };
         let mut clusters: Vec<Entry> = clusters.iter().map(entry).collect();

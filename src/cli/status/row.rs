@@ -15,6 +15,7 @@ use crate::cli::cluster::Cluster;
 use crate::hostedcluster::{Evidence, verdict};
 use crate::kubelet::{Minor, why_incomplete};
 use crate::message::Reason;
+use crate::settings::ScheduledFloor;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,6 +32,10 @@ pub struct Row<'a> {
     pub excluded: Option<u32>,
     pub oldest: Option<Version>,
     pub minimum: Option<Version>,
+    /// The KubeletPolicy that it comes from.
+    pub minimum_policy: Option<&'a str>,
+    /// The first scheduled floor that the cluster would miss.
+    pub due: Option<&'a ScheduledFloor>,
     pub api_server: Option<Version>,
     pub highest_safe_control_plane: Option<Minor>,
     pub satisfied: Condition,
@@ -82,6 +87,8 @@ impl<'a> Row<'a> {
             excluded: census.map(|census| census.excluded),
             oldest: evidence.oldest,
             minimum: evidence.settings.valid_floor(),
+            minimum_policy: evidence.settings.floor_policy.as_deref(),
+            due: cluster.due().next().map(|(floor, _)| floor),
             api_server: census.and_then(|census| census.api_server),
             highest_safe_control_plane: highest_safe_control_plane(evidence),
             satisfied: verdict::satisfied(evidence).condition(MINIMUM_KUBELET_VERSION_SATISFIED),

@@ -27,12 +27,19 @@ pub fn render(rows: &[Row], columns: &Columns) -> String {
     // As kubectl titles them.
     let titles =
         Vec::from_iter(columns.labels.iter().map(|key| key.rsplit('/').next().unwrap_or(key).to_uppercase()));
+    let has_policies = rows.iter().any(|row| row.minimum_policy.is_some() || row.due.is_some());
     output::table(rows.iter().map(|row| {
         let labels = titles
             .iter()
             .zip(columns.labels)
             .map(|(title, key)| (&**title, Cell::maybe(row.labels.get(key))));
-        cells(row, columns, &minors).into_iter().chain(labels).collect()
+        let due = row.due.map(|next| format!("{}@{}", next.minimum_kubelet_version, next.from.date_naive()));
+        let policy = [("POLICY", Cell::maybe(row.minimum_policy)), ("DUE", Cell::maybe(due))];
+        cells(row, columns, &minors)
+            .into_iter()
+            .chain(policy.into_iter().filter(|_| has_policies))
+            .chain(labels)
+            .collect()
     }))
 }
 

@@ -95,7 +95,7 @@ impl Enforcer {
                     })
                 }
             };
-            (Some(&request) != current).then_some(request)
+            (Some(&request) != current && (request.is_some() || settings.may_withdraw)).then_some(request)
         });
         request.await
     }

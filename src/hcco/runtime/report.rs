@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use kube::ResourceExt;
 use plimsoll_api::HostedControlPlane;
-use plimsoll_api::annotations::{CLUSTER_UID, INSTALLED, KUBELET_CENSUS, KUBELET_POOLS, NODE_POOLS};
+use plimsoll_api::annotations::{
+    CLUSTER_UID, INHERITED_SETTINGS, INSTALLED, KUBELET_CENSUS, KUBELET_POOLS, NODE_POOLS,
+};
 use plimsoll_api::census::{EnforcementReport, KubeletCensus, Problem};
 use plimsoll_api::conditions::{self, Condition, ConditionStatus};
 use plimsoll_api::release::VersionStatus;
@@ -77,7 +79,7 @@ fn is_enforced(report: &EnforcementReport) -> bool {
 /// Whether anything that a controller wrote is still to be withdrawn.
 pub fn has_leftovers(environment: &Environment, hcp: &HostedControlPlane) -> bool {
     hcp.status.kubelets.is_some()
-        || [INSTALLED, KUBELET_CENSUS, KUBELET_POOLS, NODE_POOLS]
+        || [INSTALLED, INHERITED_SETTINGS, KUBELET_CENSUS, KUBELET_POOLS, NODE_POOLS]
             .iter()
             .any(|key| hcp.annotations().contains_key(*key))
         || hcp.status.conditions.iter().any(|condition| environment.reports(&condition.type_))

@@ -15,7 +15,7 @@ use super::session::{Session, SessionConfig, connect};
 use super::{Environment, Expiry, FreshnessTracker};
 use crate::guest::Reachability;
 use crate::k8s::{Client, Observed, Tracked};
-use crate::mode::installed;
+use crate::mode::{installed, stored_inherited};
 use crate::settings::Pause;
 
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -50,7 +50,7 @@ impl<'a> GuestRunner<'a> {
         &self.freshness
     }
 
-    /// Serves the control plane whenever it exists, is `accepted`, and is neither paused nor being deleted.
+    /// Serves the control plane whenever it exists, is `accepted`, and is neither paused, waited for nor being deleted.
     pub async fn run(
         &self,
         mut hcp: Tracked<HostedControlPlane>,
@@ -81,7 +81,9 @@ impl<'a> GuestRunner<'a> {
             }
             let now = Utc::now();
             let pause = read.as_ref().and_then(|hcp| Pause::of_control_plane(hcp, now));
-            let active = read.filter(|hcp| pause.is_none() && hcp.metadata.deletion_timestamp.is_none());
+            let is_up = |hcp: &HostedControlPlane| stored_inherited(hcp).provider.phase.is_none();
+            let active =
+                read.filter(|hcp| pause.is_none() && hcp.metadata.deletion_timestamp.is_none() && is_up(hcp));
             match active.map(|hcp| SessionConfig::of(self.environment, &hcp)) {
                 config if config.as_ref() != current => return config,
                 _ => {}

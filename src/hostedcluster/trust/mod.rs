@@ -16,14 +16,13 @@ use plimsoll_api::{HostedCluster, HostedControlPlane};
 
 use super::evidence::{Evidence, Misconfigured, Paused};
 use super::placement::Placement;
-use super::verdict;
+use super::{Resolved, verdict};
 use crate::hcco::{Freshness, Staleness};
-use crate::k8s::{Error, Key};
-use crate::kubelet::Pools;
+use crate::k8s::Error;
 use crate::kubelet::census::was_taken_with;
 use crate::message::{Reason, Verdict};
-use crate::mode::{ENFORCEMENT_CONTROLLER, Mode, control_plane_of, installed};
-use crate::settings::{Enforcement, Pause, census_settings};
+use crate::mode::{ENFORCEMENT_CONTROLLER, Mode, installed, set_stored_inherited, stored_inherited};
+use crate::settings::{Enforcement, Inherited, Pause, census_settings};
 use crate::shard::lease::Coverage;
 
 const NO_MANAGER: &str = "No live manager holds this cluster's Lease, so what is stored may be stale. Check that \
@@ -44,15 +43,19 @@ pub struct Stored<'a> {
 /// How the reader knows whether that is current.
 #[derive(Clone, Copy, Debug)]
 pub enum Observer<'a> {
-    /// The manager, which follows the guest, and the pools where it judges them. It also knows if the
+    /// The manager, which follows the guest, the pools and the policies. It also knows if the
     /// settings cannot be sent down.
-    Manager { freshness: &'a Freshness, pools: Option<&'a Pools>, send_down_error: Option<&'a Error> },
+    Manager { freshness: &'a Freshness, resolved: &'a Resolved, send_down_error: Option<&'a Error> },
     /// A command, which has read the manager's Leases.
     Leases(Coverage),
 }
 
 pub fn decide(stored: Stored, observer: Observer, now: DateTime<Utc>) -> Evidence {
-    let as_stored = Evidence { pools: pools::decide(stored, observer), ..read(stored, now) };
+    let inherited = match observer {
+        Observer::Manager { resolved, .. } => resolved.inherited.clone(),
+        Observer::Leases(_) => stored.placement.live().map(stored_inherited).unwrap_or_default(),
+    };
+    let as_stored = Evidence { pools: pools::decide(stored, observer), ..read(stored, inherited, now) };
     let distrust = match observer {
         Observer::Manager { freshness, send_down_error, .. } => {
             why_manager_distrusts(stored, &as_stored, freshness, send_down_error)
@@ -62,7 +65,9 @@ pub fn decide(stored: Stored, observer: Observer, now: DateTime<Utc>) -> Evidenc
         Observer::Leases(Coverage::Confirmed) if !verdict::is_judged(stored.hc) => {
             Some(Verdict::waiting(NOT_JUDGED))
         }
-        Observer::Leases(Coverage::Confirmed) => withheld_answer(stored.hc, &as_stored),
+        Observer::Leases(Coverage::Confirmed) => {
+            withheld_answer(stored.hc, &as_stored).or_else(|| lost_floor(stored.hc, &as_stored))
+        }
     };
     // After a takeover, the cache may hold an older census than the one that the field came from.
     let may_be_behind =
@@ -135,24 +140,36 @@ fn withheld_answer(hc: &HostedCluster, evidence: &Evidence) -> Option<Verdict> {
     })
 }
 
+/// The status speaks of a floor that the settings lack, so what the cluster inherits may have been removed.
+fn lost_floor(hc: &HostedCluster, evidence: &Evidence) -> Option<Verdict> {
+    let stored = conditions::find(&hc.status.conditions, MINIMUM_KUBELET_VERSION_SATISFIED)?;
+    let had_floor =
+        matches!(Reason::of(stored), Some(Reason::AsExpected | Reason::KubeletTooOld | Reason::NoNodes));
+    let message = "The cluster's current settings have not been stored on its HostedControlPlane yet.";
+    (had_floor && evidence.settings.floor == Ok(None)).then(|| Verdict::waiting(message))
+}
+
 pub(super) fn not_read() -> Verdict {
     Verdict::waiting(Staleness::NotRead.to_string())
 }
 
 /// What the objects say, as if they were known to be current.
-fn read(stored: Stored, now: DateTime<Utc>) -> Evidence {
+fn read(stored: Stored, inherited: Inherited, now: DateTime<Utc>) -> Evidence {
     let Stored { mode, hc, placement, default_enforcement } = stored;
-    let place = control_plane_of(&Key::of(&hc.metadata));
-    let settings = mode.cluster_settings(hc);
+    let place = placement.place().unwrap_or_default();
     let own_pause = Pause::of_cluster(hc, now);
     // As it will be once today's settings have reached it.
-    let hcp = placement.live().map(|hcp| mode.with_settings(hcp, hc, own_pause.is_some()));
+    let hcp = placement.live().cloned().map(|mut hcp| {
+        set_stored_inherited(&mut hcp, &inherited);
+        mode.with_settings(&hcp, hc, own_pause.is_some())
+    });
+    let settings = mode.cluster_settings(hc, inherited);
 
     let pause = own_pause.max(hcp.as_ref().and_then(|hcp| Pause::of_control_plane(hcp, now)));
     let paused = pause.map(|pause| Paused { pause, only_on: own_pause.is_none().then(|| place.clone()) });
     let misconfigured = match placement {
         Placement::Unusable(cause) => Some(Misconfigured::Placement(cause.clone())),
-        Placement::Found(_) | Placement::Absent => {
+        Placement::Found(_) | Placement::Absent(_) => {
             settings.first_error().cloned().map(Misconfigured::Setting)
         }
     };

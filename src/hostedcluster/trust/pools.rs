@@ -19,8 +19,8 @@ const NOT_STORED: &str = "The cluster's current pools have not been stored on it
 pub fn decide(stored: Stored, observer: Observer) -> Option<Result<Pools, Verdict>> {
     let found = stored.placement.live().and_then(stored_pools);
     let coverage = match observer {
-        Observer::Manager { pools, send_down_error, .. } => {
-            let current = pools?;
+        Observer::Manager { resolved, send_down_error, .. } => {
+            let current = resolved.pools.as_ref()?;
             let cause = send_down_error
                 .map(|error| format!(" The last attempt failed: {error}."))
                 .unwrap_or_default();
@@ -59,7 +59,7 @@ mod tests {
     use super::*;
     use crate::hcco::Freshness;
     use crate::hostedcluster::trust::tests::Fixture;
-    use crate::hostedcluster::verdict;
+    use crate::hostedcluster::{Resolved, verdict};
     use crate::kubelet::Rule;
     use crate::kubelet::pools::tests::pools;
     use crate::mode::{Mode, set_stored_pools};
@@ -72,8 +72,8 @@ mod tests {
     /// With the status that the manager gives it.
     fn judged(stored: Option<&Pools>, current: Option<&Pools>) -> Fixture {
         let mut cluster = store(Fixture::new(Mode::Standalone, &["1.33.0"]), stored);
-        let observer =
-            Observer::Manager { freshness: &Freshness::Current, pools: current, send_down_error: None };
+        let resolved = &Resolved { pools: current.cloned(), ..Resolved::default() };
+        let observer = Observer::Manager { freshness: &Freshness::Current, resolved, send_down_error: None };
         cluster.hc.status.conditions = verdict::all(cluster.mode, &cluster.decide(observer));
         cluster
     }

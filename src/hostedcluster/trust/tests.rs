@@ -8,7 +8,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::k8s::Observed;
+use crate::k8s::{Key, Observed};
 use crate::kubelet::census::set_taken_with;
 use crate::kubelet::{Bucket, NodeCounts};
 
@@ -55,7 +55,7 @@ impl Fixture {
 
     pub fn placement(&self) -> Placement {
         let observed = |object| Rc::new(Observed { object, decode_error: None, size: 0 });
-        self.hcp.clone().map(observed).map_or(Placement::Absent, Placement::Found)
+        self.hcp.clone().map(observed).map_or(Placement::Absent(Key::new("ns-a", "a")), Placement::Found)
     }
 
     pub fn decide(&self, observer: Observer) -> Evidence {
@@ -68,7 +68,7 @@ impl Fixture {
     }
 
     pub fn in_manager(&self, freshness: &Freshness) -> Evidence {
-        self.decide(Observer::Manager { freshness, pools: None, send_down_error: None })
+        self.decide(Observer::Manager { freshness, resolved: &Resolved::default(), send_down_error: None })
     }
 
     /// With the status that a manager would store.

@@ -1,7 +1,10 @@
 //! `plimsoll demo`.
 
+mod fleet;
+
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use plimsoll_api::conditions::{MINIMUM_KUBELET_VERSION_ENFORCED, MINIMUM_KUBELET_VERSION_SATISFIED};
@@ -16,7 +19,7 @@ const FLOOR: &str = "1.32.0";
 const NODES: [(&str, &str, &str); 3] =
     [("worker-1", "v1.34.3", "general"), ("worker-2", "v1.32.9", "gpu"), ("worker-3", "v1.30.4", "batch")];
 
-/// Start real API servers on this machine, and walk through the main job
+/// Start real API servers on this machine, and walk through the main job and a small fleet
 ///
 /// If etcd and kube-apiserver are not found, the first run installs them in ~/.cache/plimsoll.
 #[derive(clap::Args)]
@@ -47,10 +50,18 @@ fn say(text: &str) -> Result<()> {
     Ok(())
 }
 
+fn pooled_node(name: &str, version: &str, pool: &str) -> Value {
+    let mut node = objects::node(name, version);
+    node["metadata"]["labels"]["hypershift.openshift.io/nodePool"] = pool.into();
+    node
+}
+
 struct Demo {
     manager: Process,
     management: ApiServer,
     guest: ApiServer,
+    other_guests: Vec<ApiServer>,
+    etcd: Arc<Etcd>,
     management_kubeconfig: PathBuf,
     metrics_address: String,
     kubectl: PathBuf,
@@ -64,7 +75,11 @@ impl Demo {
         let scratch = Scratch::new()?;
         let management = ApiServer::start(&etcd, "management", &ServerOptions::default())?;
         let guest = ApiServer::start(&etcd, "guest", &ServerOptions::default())?;
-        let gates = FeatureGates::from_iter([Gate::MinimumKubeletVersion]);
+        let gates = FeatureGates::from_iter([
+            Gate::MinimumKubeletVersion,
+            Gate::KubeletPolicy,
+            Gate::ClusterDiscovery,
+        ]);
         for definition in plimsoll_api::crds::management(&gates) {
             management.api().apply(&definition)?;
         }
@@ -73,6 +88,7 @@ impl Demo {
         let mut command = Command::new(std::env::current_exe()?);
         command.args([
             "manager",
+            "--discover=secret",
             "--feature-gates",
             &gates.to_string(),
             "--metrics-bind-address",
@@ -85,6 +101,8 @@ impl Demo {
             manager,
             management,
             guest,
+            other_guests: Vec::new(),
+            etcd,
             management_kubeconfig,
             metrics_address,
             kubectl,
@@ -97,9 +115,7 @@ impl Demo {
             "\n==> Three nodes register, and the HostedCluster clusters/demo asks for kubelets of {FLOOR} or newer"
         ))?;
         for (name, version, pool) in NODES {
-            let mut node = objects::node(name, version);
-            node["metadata"]["labels"]["hypershift.openshift.io/nodePool"] = pool.into();
-            self.guest.api().create(&node)?;
+            self.guest.api().create(&pooled_node(name, version, pool))?;
             say(&format!("    {name}  {version}"))?;
         }
         let kubeconfig = self.guest.kubeconfig("plimsoll", "system:masters")?.to_string();
@@ -130,8 +146,8 @@ impl Demo {
             message.rsplit("denied request: ").next().unwrap_or(message)
         ))?;
 
-        self.run_command(&["status", "-A"])?;
         self.run_command(&["plan", "demo", "-n", "clusters", "--to", "1.37"])?;
+        self.show_fleet()?;
         Ok(self)
     }
 
@@ -172,6 +188,7 @@ impl Demo {
     alias kubectl={kubectl}
 
     kubectl get hc -n clusters -o wide
+    kubectl get kubeletpolicies
     kubectl --kubeconfig $GUEST patch node worker-2 --subresource status -p '{{"status":{{"nodeInfo":{{"kubeletVersion":"v1.29.0"}}}}}}'
     kubectl get events -n clusters"#,
             metrics = self.metrics_address,

@@ -1,4 +1,4 @@
-//! Follows one kind of pool in the management cluster, whether or not its CRD is installed yet.
+//! Follows one kind in the management cluster, whether or not its CRD is installed yet.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -7,8 +7,10 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::index::SourceId;
-use super::{PoolIndex, PoolKind, PoolObject};
-use crate::k8s::{Change, Client, Decoder, Error, Timing, Watcher, path};
+use super::{ClusterIndex, Kind, Object};
+use crate::k8s::client::JSON;
+use crate::k8s::decode::Revisions;
+use crate::k8s::{Change, Client, Decoder, Error, Key, Timing, Watcher, path};
 
 /// How soon a CRD that appears is noticed.
 const DISCOVERY_PERIOD: Duration = Duration::from_secs(5);
@@ -19,21 +21,21 @@ enum Served {
     OnlyAs(String),
 }
 
-struct Follower<'a> {
+struct Follower<'a, T: 'static> {
     client: &'a Client,
-    index: &'a PoolIndex,
+    index: &'a ClusterIndex<T>,
     id: SourceId,
-    kind: &'static PoolKind,
+    kind: &'static Kind<T>,
     grace: Duration,
     /// Until when what is known may be believed. `None` while nothing is.
     current_until: Option<Instant>,
 }
 
 /// The kind counts as not listed from this call on, even before the future is polled.
-pub fn follow<'a>(
+pub fn follow<'a, T: Clone + PartialEq>(
     client: &'a Client,
-    index: &'a PoolIndex,
-    kind: &'static PoolKind,
+    index: &'a ClusterIndex<T>,
+    kind: &'static Kind<T>,
     namespace: &'a str,
     grace: Duration,
 ) -> impl Future<Output = Infallible> + 'a {
@@ -58,7 +60,16 @@ pub fn follow<'a>(
     }
 }
 
-impl Follower<'_> {
+/// The object of that name, if there is one, straight from the server. `None` if the kind is not served as we know it.
+///
+/// It is a list, because a 404 would not tell a missing object from a retired API version.
+pub async fn read_live<T>(client: &Client, kind: &Kind<T>, key: &Key) -> Result<Option<Vec<T>>, Error> {
+    let Served::As(version) = discover(client, kind).await? else { return Ok(None) };
+    let path = path::named(&path::resource(&version, kind.plural, &key.namespace), &key.name);
+    Ok(Some(Watcher::list_once(client, path, kind).await?.into_iter().map(|object| object.facts).collect()))
+}
+
+impl<T: Clone + PartialEq> Follower<'_, T> {
     /// Returns once this version of the kind is no longer served.
     async fn watch(&mut self, path: String) {
         let timing = Timing { watch: Timing::TRUSTED.watch.min(self.grace / 2), ..Timing::TRUSTED };
@@ -73,7 +84,7 @@ impl Follower<'_> {
         }
     }
 
-    fn absorb(&mut self, change: Change<PoolObject>) {
+    fn absorb(&mut self, change: Change<Object<T>>) {
         match change {
             Change::Listed(objects) => self.index.replace(self.id, objects),
             Change::Applied(object) => self.index.apply(self.id, object),
@@ -87,7 +98,7 @@ impl Follower<'_> {
     }
 
     /// Finishes `work`, and on the way says so if the grace period runs out.
-    async fn before_expiry<T>(&mut self, work: impl Future<Output = T>) -> T {
+    async fn before_expiry<F: Future>(&mut self, work: F) -> F::Output {
         let mut work = std::pin::pin!(work);
         if let Some(until) = self.current_until {
             match timeout_at(until, &mut work).await {
@@ -101,7 +112,7 @@ impl Follower<'_> {
     fn give_up(&mut self, cause: String) {
         self.current_until = None;
         if self.index.set_unreadable(self.id, cause.clone()) {
-            tracing::error!(kind = self.kind.kind, cause, "cannot list pools, and will retry");
+            tracing::error!(kind = self.kind.kind, cause, "cannot list a kind, and will retry");
         }
     }
 }
@@ -112,7 +123,7 @@ fn stable_text(error: &Error) -> String {
 }
 
 /// Discovery needs no permission, so it tells a kind that is absent from one that is forbidden.
-async fn discover(client: &Client, kind: &PoolKind) -> Result<Served, Error> {
+async fn discover<T>(client: &Client, kind: &Kind<T>) -> Result<Served, Error> {
     #[derive(Deserialize)]
     struct Group {
         versions: Vec<GroupVersion>,
@@ -130,6 +141,9 @@ async fn discover(client: &Client, kind: &PoolKind) -> Result<Served, Error> {
         name: String,
     }
 
+    if kind.group.is_empty() {
+        return Ok(Served::As("v1".into()));
+    }
     let Some(group) = client.find::<Group>(&path::member("/apis", kind.group)).await? else {
         return Ok(Served::No);
     };
@@ -150,14 +164,26 @@ async fn discover(client: &Client, kind: &PoolKind) -> Result<Served, Error> {
     Ok(Served::No)
 }
 
-impl Decoder for &PoolKind {
-    type Item = PoolObject;
+impl<T> Decoder for &Kind<T> {
+    type Item = Object<T>;
 
-    fn list_item(&mut self, json: &[u8]) -> Result<PoolObject, Error> {
+    fn accept(&self, watch: bool) -> &'static str {
+        if self.group.is_empty() { Revisions.accept(watch) } else { JSON }
+    }
+
+    fn query(&self, path: &str, _watch: bool) -> String {
+        if self.label_selector.is_empty() {
+            path.into()
+        } else {
+            path::with(path, "labelSelector", self.label_selector)
+        }
+    }
+
+    fn list_item(&mut self, json: &[u8]) -> Result<Object<T>, Error> {
         (self.decode)(json)
     }
 
-    fn heap_size(object: &PoolObject) -> usize {
+    fn heap_size(object: &Object<T>) -> usize {
         object.key.name.len() * 2 + object.cluster.len()
     }
 }

@@ -1,0 +1,142 @@
+//! What a cluster's controllers take from the fleet's other watches: pools, policies and providers' clusters.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use kube::ResourceExt;
+use plimsoll_api::{HostedCluster, HostedControlPlane};
+use tokio::time::Instant;
+
+use crate::k8s::optional::{Followed, View};
+use crate::kubelet::Pools;
+use crate::mode::{set_stored_inherited, set_stored_pools, stored_inherited};
+use crate::providers::{self, Phase, Provider, Role, Source};
+use crate::settings::{FromPolicies, FromProvider, Inherited, Policy, SourceRecord, excluded_pools};
+
+/// A timer runs on another clock than a schedule, so a long wait is checked now and then.
+const MAX_SCHEDULE_WAIT: Duration = Duration::from_secs(600);
+
+/// Each is `None` while its gate is off.
+pub struct FleetInputs<'a> {
+    pub pools: Option<Followed<Role>>,
+    pub policies: Option<Followed<Policy>>,
+    pub sources: Option<Followed<Source>>,
+    /// Those whose clusters are discovered.
+    pub providers: &'a [Provider],
+}
+
+/// What they say of one cluster now, and so what its control plane should hold.
+#[derive(Debug, Default)]
+pub struct Resolved {
+    pub pools: Option<Pools>,
+    pub inherited: Inherited,
+}
+
+impl FleetInputs<'_> {
+    pub fn read(
+        &mut self,
+        hc: &HostedCluster,
+        hcp: Option<&HostedControlPlane>,
+        now: DateTime<Utc>,
+    ) -> Resolved {
+        let last = hcp.map(stored_inherited).unwrap_or_default();
+        let policies = self.policies.as_mut().map(Followed::read);
+        let policies = policies.map(|view| FromPolicies::resolve(&view, &hc.metadata, &last.policies, now));
+        let sources = self.sources.as_mut().map(Followed::read);
+        let provider = from_provider(hc, sources.as_ref(), self.providers, &last.provider);
+        Resolved {
+            pools: self
+                .pools
+                .as_mut()
+                .map(|pools| providers::pools(&pools.read(), excluded_pools(hc.annotations()))),
+            inherited: Inherited { policies: policies.unwrap_or_default(), provider },
+        }
+    }
+
+    pub async fn changed(&mut self) {
+        tokio::select! {
+            () = Followed::changed(&mut self.pools) => {}
+            () = Followed::changed(&mut self.policies) => {}
+            () = Followed::changed(&mut self.sources) => {}
+        }
+    }
+}
+
+impl Resolved {
+    pub fn store_in(&self, hcp: &mut HostedControlPlane) {
+        set_stored_pools(hcp, self.pools.as_ref());
+        set_stored_inherited(hcp, &self.inherited);
+    }
+
+    /// When to read again, so that a scheduled floor starts with no other event.
+    pub fn review_at(&self, now: DateTime<Utc>) -> Option<Instant> {
+        let policies = &self.inherited.policies;
+        let next = policies.schedule.first().filter(|_| policies.unknown.is_none())?;
+        Some(Instant::now() + (next.from - now).to_std().unwrap_or_default().min(MAX_SCHEDULE_WAIT))
+    }
+}
+
+fn from_provider(
+    hc: &HostedCluster,
+    sources: Option<&View<Source>>,
+    providers: &[Provider],
+    last: &FromProvider,
+) -> FromProvider {
+    let Some(record) = SourceRecord::of(hc) else {
+        // Someone else wrote it, and named its Secret. It still has its provider's limit.
+        let skew_limit =
+            sources.and_then(|view| match view.objects.iter().min_by_key(|source| source.provider) {
+                None if view.why_incomplete().is_some() => last.skew_limit,
+                source => source?.skew_limit,
+            });
+        return FromProvider { skew_limit, ..FromProvider::default() };
+    };
+    // A phase that discovery does not keep current could silence the cluster for ever.
+    let sources =
+        sources.filter(|_| providers.contains(&record.provider) && SourceRecord::if_owned(hc).is_some());
+    let phase = sources.and_then(|view| {
+        let is_there = view.objects.iter().any(|source| source.uid == record.uid);
+        match (is_there, view.is_unreadable(record.provider.kind())) {
+            (true, _) | (_, true) => record.phase,
+            (false, false) => Some(Phase::Deleting),
+        }
+    });
+    FromProvider { kubeconfig_secret: Some(record.kubeconfig_secret), skew_limit: record.skew_limit, phase }
+}
+
+#[cfg(test)]
+mod tests {
+    use plimsoll_api::annotations::SOURCE;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_provider_gives_any_cluster_its_limit_and_only_a_discovered_one_its_secret_and_phase() {
+        let object = json!({"metadata": {"name": "a", "uid": "u"}}).to_string();
+        let source = (Provider::K0smotron.kind().decode)(object.as_bytes()).unwrap().facts;
+        let record = json!({"provider": "k0smotron", "uid": "u", "kubeconfigSecret": "s", "skewLimit": 1, "phase": "Asleep"});
+        let owners = json!([{"apiVersion": "v1", "kind": "Cluster", "name": "a", "uid": "u"}]);
+        let discovered = json!({"metadata": {"name": "a", "annotations": {SOURCE: record.to_string()}, "ownerReferences": owners}});
+        let listed = Some(View { objects: vec![source], unreadable: Vec::new() });
+        let empty = Some(View { objects: Vec::new(), unreadable: Vec::new() });
+        let unlisted = Some(View { objects: Vec::new(), unreadable: vec![("k0smotron.io", String::new())] });
+        for (hc, sources, expected) in [
+            (&json!({}), &listed, "None Some(1) None"),
+            (&json!({}), &unlisted, "None Some(9) None"),
+            (&json!({}), &empty, "None None None"),
+            (&discovered, &listed, "Some(\"s\") Some(1) Some(Asleep)"),
+            (&discovered, &unlisted, "Some(\"s\") Some(1) Some(Asleep)"),
+            (&discovered, &empty, "Some(\"s\") Some(1) Some(Deleting)"),
+            (&discovered, &None, "Some(\"s\") Some(1) None"),
+        ] {
+            let last = FromProvider { skew_limit: Some(9), ..FromProvider::default() };
+            let hc = serde_json::from_value(hc.clone()).unwrap();
+            let found = from_provider(&hc, sources.as_ref(), &[Provider::K0smotron], &last);
+            assert_eq!(
+                format!("{:?} {:?} {:?}", found.kubeconfig_secret, found.skew_limit, found.phase),
+                expected
+            );
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! A KubeletPolicy, checked and ready to match clusters.
+
+use chrono::{DateTime, Utc};
+use kube::core::{ObjectMeta, Selector, SelectorExt};
+use plimsoll_api::Version;
+use plimsoll_api::policy::{KubeletPolicy, KubeletPolicySpec};
+
+use super::Enforcement;
+use crate::k8s::decode::parse;
+use crate::k8s::optional::{Kind, Object};
+use crate::k8s::{Error, Key};
+use crate::kubelet::{SkewPolicy, floor};
+use crate::message::quote;
+
+pub const KUBELET_POLICY: Kind<Policy> = Kind {
+    kind: "KubeletPolicy",
+    group: "plimsoll.dev",
+    plural: "kubeletpolicies",
+    versions: &["v1alpha1"],
+    label_selector: "",
+    decode,
+};
+
+/// It holds no status, so that a write of that wakes no cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub name: String,
+    pub uid: String,
+    pub generation: i64,
+    /// `None` if it is invalid.
+    selector: Option<Selector>,
+    namespaces: Option<Vec<String>>,
+    /// The CRD refuses nearly all that is invalid. The error says what it has let through.
+    pub rules: Result<Rules, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rules {
+    /// Each with its start, if it has one.
+    pub floors: Vec<(Version, Option<DateTime<Utc>>)>,
+    pub skew_policy: Option<SkewPolicy>,
+    pub enforcement: Option<Enforcement>,
+    pub upgrade_guard: Option<Enforcement>,
+}
+
+fn decode(json: &[u8]) -> Result<Object<Policy>, Error> {
+    let policy: KubeletPolicy = parse(json)?;
+    Ok(Object { key: Key::of(&policy.metadata), cluster: String::new(), facts: Policy::new(policy) })
+}
+
+impl Policy {
+    pub fn new(KubeletPolicy { metadata, spec, .. }: KubeletPolicy) -> Self {
+        let selector = Selector::try_from(spec.cluster_selector.clone().unwrap_or_default()).ok();
+        Self {
+            name: metadata.name.unwrap_or_default(),
+            uid: metadata.uid.unwrap_or_default(),
+            generation: metadata.generation.unwrap_or_default(),
+            rules: if selector.is_some() {
+                Rules::parse(&spec)
+            } else {
+                Err("its clusterSelector is invalid".into())
+            },
+            selector,
+            namespaces: spec.namespaces,
+        }
+    }
+
+    /// An invalid selector may be meant for any cluster.
+    pub fn matches(&self, cluster: &ObjectMeta) -> bool {
+        let namespace = cluster.namespace.clone().unwrap_or_default();
+        let no_labels = Default::default();
+        let labels = cluster.labels.as_ref().unwrap_or(&no_labels);
+        self.namespaces.as_ref().is_none_or(|namespaces| namespaces.contains(&namespace))
+            && self.selector.as_ref().is_none_or(|selector| selector.matches(labels))
+    }
+}
+
+impl Rules {
+    fn parse(spec: &KubeletPolicySpec) -> Result<Self, String> {
+        let version = |text: &str| field("minimumKubeletVersion", text, floor::parse);
+        let action = |name, text: &Option<String>| {
+            text.as_deref().map(|text| field(name, text, Enforcement::parse)).transpose()
+        };
+        let mut floors = Vec::new();
+        if let Some(text) = &spec.minimum_kubelet_version {
+            floors.push((version(text)?, None));
+        }
+        for entry in &spec.schedule {
+            floors.push((
+                version(&entry.minimum_kubelet_version)?,
+                Some(field("from", &entry.from, str::parse)?),
+            ));
+        }
+        Ok(Self {
+            floors,
+            skew_policy: spec
+                .skew_policy
+                .as_deref()
+                .map(|text| field("skewPolicy", text, str::parse))
+                .transpose()?,
+            enforcement: action("enforcement", &spec.enforcement)?,
+            upgrade_guard: action("upgradeGuard", &spec.upgrade_guard)?,
+        })
+    }
+
+    /// The highest of those that have started.
+    pub fn floor(&self, now: DateTime<Utc>) -> Option<Version> {
+        self.floors.iter().filter(|(_, from)| *from <= Some(now)).map(|(floor, _)| *floor).max()
+    }
+
+    pub fn coming(&self, now: DateTime<Utc>) -> impl Iterator<Item = (Version, DateTime<Utc>)> {
+        self.floors.iter().filter_map(move |(floor, from)| Some((*floor, from.filter(|from| *from > now)?)))
+    }
+}
+
+fn field<T, E>(name: &str, text: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<T, String> {
+    parse(text).map_err(|_| format!("its {name} {} is invalid", quote(text)))
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    pub fn policy(name: &str, spec: Value) -> Policy {
+        Policy::new(serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap())
+    }
+
+    #[test]
+    fn both_the_selector_and_the_namespaces_must_match() {
+        let cluster = serde_json::from_value(json!({"namespace": "a", "labels": {"env": "prod"}})).unwrap();
+        let expression = |operator| json!({"clusterSelector": {"matchExpressions": [{"key": "env", "operator": operator}]}});
+        for (spec, matches, is_valid) in [
+            (json!({}), true, true),
+            (json!({"clusterSelector": {}}), true, true),
+            (json!({"clusterSelector": {"matchLabels": {"env": "prod"}}, "namespaces": ["a"]}), true, true),
+            (json!({"clusterSelector": {"matchLabels": {"env": "prod"}}, "namespaces": ["b"]}), false, true),
+            (expression("DoesNotExist"), false, true),
+            (expression("Near"), true, false),
+            (json!({"schedule": [{"minimumKubeletVersion": "1.33", "from": "soon"}]}), true, false),
+        ] {
+            let policy = policy("p", spec.clone());
+            assert_eq!((policy.matches(&cluster), policy.rules.is_ok()), (matches, is_valid), "{spec}");
+        }
+    }
+}
