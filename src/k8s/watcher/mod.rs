@@ -315,9 +315,13 @@ fn decode_event<D: Decoder>(
         #[serde(borrow)]
         object: &'a RawValue,
     }
-    let event: Event = parse(line)?;
-    let object = event.object.get().as_bytes();
-    match event.r#type {
+    // Nearly every event is a heartbeat in the API server's own encoding. This spares a pass over it.
+    let modified = line.trim_ascii_end().strip_prefix(br#"{"type":"MODIFIED","object":"#);
+    let (r#type, object) = match modified.and_then(|rest| rest.strip_suffix(b"}")) {
+        Some(object) => ("MODIFIED", object),
+        None => parse::<Event>(line).map(|event| (event.r#type, event.object.get().as_bytes()))?,
+    };
+    match r#type {
         "ADDED" | "MODIFIED" => decoder.event(object).map(|(item, at)| (Some(Change::Applied(item)), at)),
         "DELETED" => decoder.event(object).map(|(item, at)| (Some(Change::Deleted(item)), at)),
         "BOOKMARK" => {
