@@ -40,7 +40,7 @@ impl Provider {
                 (
                     format!("{name}-admin-kubeconfig"),
                     "admin.conf",
-                    json!({"controlPlane": control_plane, "kubernetes": {"version": "v1.34.0", "kubelet": {}}}),
+                    json!({"controlPlane": control_plane, "networkProfile": {}, "kubernetes": {"version": "v1.34.0", "kubelet": {}}}),
                 )
             }
             "k0smotron" => (format!("{name}-kubeconfig"), "value", json!({"version": "v1.34.0-k0s.0"})),

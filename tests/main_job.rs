@@ -196,7 +196,7 @@ fn with_the_gate_off_it_only_withdraws() {
 
     let manager = Daemon::start(&mut world.manager_command());
     manager.logs("--feature-gates MinimumKubeletVersion=true");
-    becomes(|| cluster.get()["status"].clone(), json!({"conditions": []}));
+    becomes(|| cluster.get()["status"].clone(), json!({"conditions": [], "observedGeneration": -1}));
     becomes(|| cluster.control_plane()["status"]["kubelets"].clone(), Value::Null);
     manager.stop();
 
@@ -204,6 +204,7 @@ fn with_the_gate_off_it_only_withdraws() {
         request.starts_with("watch") || request.contains("untouched") || request.starts_with("create")
     };
     assert_eq!(requests()[before..].iter().find(unexpected), None);
-    assert_eq!((untouched.get()["status"].clone(), untouched.control_plane()), (Value::Null, Value::Null));
+    assert_eq!(untouched.get()["status"], json!({"observedGeneration": -1}));
+    assert_eq!(untouched.control_plane(), Value::Null);
     assert_eq!(world.guest.requests_by(&world.namespace).unwrap(), guest_before);
 }

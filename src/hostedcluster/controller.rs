@@ -184,7 +184,7 @@ impl StatusReconciler<'_> {
             freshness,
             &environment.condition_types(&evidence.settings),
         ));
-        Findings { evidence: judged, conditions }
+        Findings { evidence: judged, conditions, is_served: !environment.enabled.is_empty() }
     }
 
     /// The verdicts already follow the new settings. The commands read the stored ones, so this limits the confirmation.

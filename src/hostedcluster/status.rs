@@ -55,6 +55,8 @@ pub struct Findings<'a> {
     pub evidence: Option<&'a Evidence>,
     /// The verdicts, and the conditions of the guest's other controllers.
     pub conditions: Vec<Condition>,
+    /// Whether any gate is on.
+    pub is_served: bool,
 }
 
 /// The cluster after its next write. `is_relayed` tells the guest's condition types, wanted or not.
@@ -76,7 +78,8 @@ pub fn next(
     }
     // It is absent only where the CRD would prune it.
     if mode.writes_valid_configuration() && hc.status.observed_generation.is_some() {
-        wanted.status.observed_generation = hc.metadata.generation;
+        wanted.status.observed_generation =
+            if findings.is_served { hc.metadata.generation } else { Some(-1) };
     }
     mode.set_oldest(&mut wanted, findings.evidence.and_then(|evidence| evidence.oldest));
     // One request a pass, so that each Event follows the write that it tells of.

@@ -12,6 +12,14 @@ const POLICY: &str = "plimsoll-minimum-kubelet-9d8678eb19";
 const KEPT: &str = "/api/v1/namespaces/default/configmaps/kept";
 const DROPPED: &str = "/api/v1/namespaces/default/configmaps/dropped";
 
+/// One write adds the conditions that GitOps tools read.
+#[track_caller]
+fn assert_only_health_is_added(bed: &Bed) {
+    becomes(|| bed.verdict("Ready"), "True/AsExpected");
+    let writes = bed.writes();
+    assert!(matches!(&writes[..], [write] if write.contains("/hostedclusters/prod/status")), "{writes:#?}");
+}
+
 #[test]
 fn the_policy_and_leases_of_a_killed_manager_are_taken_over() {
     let bed = Bed::with(&["enforcement.json", "leases.json"]);
@@ -24,13 +32,7 @@ fn the_policy_and_leases_of_a_killed_manager_are_taken_over() {
     let leases = bed.api().list(LEASES).unwrap();
     assert_eq!(leases.len(), 17, "the same 16 shards, and one member");
     assert!(leases.iter().all(|lease| lease["spec"]["holderIdentity"] != "plimsoll-released"));
-    // The one write adds the conditions that GitOps tools read.
-    becomes(|| bed.verdict("Ready"), "True/AsExpected");
-    assert!(
-        matches!(&bed.writes()[..], [write] if write.contains("/hostedclusters/prod/status")),
-        "{:#?}",
-        bed.writes()
-    );
+    assert_only_health_is_added(&bed);
     let refusal = bed.api().post("/api/v1/nodes?dryRun=All", &objects::node("old", "v1.31.0")).unwrap_err();
     assert_contains(format!("{refusal:#}"), POLICY);
 
@@ -157,7 +159,7 @@ fn a_loaded_module_stays_loaded_until_it_is_deleted() {
     let manager = bed.manager(&["--feature-gates=KernelModules=true", RELEASED_REPLICA]);
     becomes(|| manager.metric(&["plimsoll_kernel_module_nodes", "default/gpu", "v1"]), Some(1.0));
     bed.await_two_renewals();
-    assert_eq!(bed.writes(), NOTHING);
+    assert_only_health_is_added(&bed);
     assert!(bed.api().list("/api/v1/pods").unwrap().is_empty());
     let node = bed.object("/api/v1/nodes/worker-1");
     assert_eq!(node["metadata"]["labels"]["kmm.node.kubernetes.io/default.gpu.version.ready"], "v1");
