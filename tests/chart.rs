@@ -30,7 +30,7 @@ impl<'a> Release<'a> {
         release
     }
 
-    fn helm(&self, verb: &str, values: &[&str]) {
+    pub fn helm(&self, verb: &str, values: &[&str]) {
         let mut command = helm(&[verb, &self.name, "--namespace", &self.name, "--kubeconfig"]);
         command.arg(self.world.management.kubeconfig_file(&self.name).unwrap());
         run(command
@@ -92,6 +92,13 @@ fn rendered_output_is_current_and_holds_no_crd_of_hypershifts_unless_asked() {
     let parse = |text: String| objects::from_yaml(&text).unwrap();
     assert!(
         parse(render(&[]).stdout()) == parse(read(repository("deploy/install.yaml"))),
+        "run deploy/render"
+    );
+
+    let guard =
+        ["--set=mode=standalone,upgradeGuard.enabled=true", "--show-only=templates/upgrade-guard.yaml"];
+    assert!(
+        parse(render(&guard).stdout()) == parse(read(repository("src/cli/demo/upgrade-guard.yaml"))),
         "run deploy/render"
     );
 

@@ -76,6 +76,11 @@ fn the_demo_walks_through_the_job_and_leaves_nothing_behind() {
     assert_contains(&shown, "pool gpu: 1 node on 1.32 (worker-2)");
     assert_contains(&shown, "| clusters/reports | 1.34 to 1.35 | blocked | Move spark to 1.32 or newer");
 
+    assert_contains(
+        &shown,
+        "403 Kubernetes 1.35 is unsafe: the nodes and pools allow 1.34 at most. For 1.35",
+    );
+
     let kubeconfig = shown.lines().find_map(|line| line.trim().strip_prefix("export KUBECONFIG=")).unwrap();
     let server = text(&objects::from_yaml(&read(kubeconfig)).unwrap()[0]["clusters"][0]["cluster"]["server"]);
     let is_listening = || std::net::TcpStream::connect(server.trim_start_matches("https://")).is_ok();

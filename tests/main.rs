@@ -40,3 +40,4 @@ mod replicas;
 mod shared_volumes;
 mod skew;
 mod startup;
+mod upgrade_guard;

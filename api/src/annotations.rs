@@ -12,6 +12,8 @@ pub const EXCLUDE_NODES: &str = "plimsoll.dev/exclude-nodes";
 pub const SKEW_POLICY: &str = "plimsoll.dev/skew-policy";
 /// Setting: `Deny`, `Warn` or `Off`.
 pub const ENFORCEMENT: &str = "plimsoll.dev/enforcement";
+/// Setting: `Deny`, `Warn` or `Off`, for an unsafe raise of the control plane's minor.
+pub const UPGRADE_GUARD: &str = "plimsoll.dev/upgrade-guard";
 /// Setting: the names of node pools that do not count, separated by commas.
 pub const EXCLUDE_POOLS: &str = "plimsoll.dev/exclude-pools";
 /// Setting: the key of a node label whose value is the node's pool.
@@ -40,6 +42,7 @@ pub const SETTINGS: &[&str] = &[
     RELEASE_CAPABILITIES,
     EXCLUDE_POOLS,
     POOL_LABEL,
+    UPGRADE_GUARD,
 ];
 
 /// On a HostedCluster beside HyperShift: the oldest kubelet.
@@ -64,6 +67,21 @@ pub const PAUSED_UNTIL: &str = "plimsoll.dev/paused-until";
 pub const LAST_PAUSE: &str = "plimsoll.dev/last-pause";
 /// On a HostedControlPlane: the features that have something in the guest to withdraw.
 pub const INSTALLED: &str = "plimsoll.dev/installed";
+
+/// On the object whose version is raised: the one minor, or image, that the upgrade guard lets through.
+pub const ALLOW_UPGRADE_TO: &str = "plimsoll.dev/allow-upgrade-to";
+/// On a HostedCluster: the highest minor that its nodes and pools allow, `none` or `unknown`.
+pub const UPGRADE_LIMIT: &str = "plimsoll.dev/upgrade-limit";
+/// On a HostedCluster: the nodes and pools that set that limit.
+pub const UPGRADE_BLOCKERS: &str = "plimsoll.dev/upgrade-blockers";
+/// On a HostedCluster: the upgrade guard's action, from its annotation, its policies or the flag.
+pub const UPGRADE_ACTION: &str = "plimsoll.dev/upgrade-action";
+/// On a HostedCluster: its API server's minor, as last known.
+pub const RUNNING_MINOR: &str = "plimsoll.dev/running-minor";
+/// All that the manager publishes for the upgrade guard.
+pub const PUBLISHED_FOR_GUARD: &[&str] = &[UPGRADE_LIMIT, UPGRADE_BLOCKERS, UPGRADE_ACTION, RUNNING_MINOR];
+/// Label on the upgrade guard's policies and bindings: the mode whose clusters they guard.
+pub const GUARD_FOR: &str = "plimsoll.dev/guard-for";
 
 /// On an object of a release payload: `"false"` keeps it when a later release drops it.
 pub const PRUNE: &str = "plimsoll.dev/prune";

@@ -51,8 +51,13 @@ crds:
   # Put standalone mode's in rendered output too. Applied over HyperShift's CRDs, they wipe its data.
   render: false
 
-# Warns at `kubectl apply` of a floor above the oldest kubelet, and of a new release while
-# KubeletsAllowUpgrade is False. The management cluster must run Kubernetes 1.30 or newer.
+# These two add admission policies, so the management cluster must run Kubernetes 1.30 or newer.
+# Judges each update that raises a control plane's minor against the cluster's nodes and pools.
+upgradeGuard:
+  enabled: false
+  # For clusters without the plimsoll.dev/upgrade-guard annotation or a policy: Deny, Warn or "Off".
+  defaultAction: Warn
+# Warns of a HostedCluster's floor above its oldest kubelet, and of a release that the kubelets do not allow.
 admissionWarnings:
   enabled: false
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::NaiveDate;
 
 use super::fleet::Hosted;
+use super::guard::Protection;
 use super::node_list::NodeList;
 use crate::hostedcluster::Evidence;
 use crate::k8s::Key;
@@ -32,6 +33,8 @@ pub struct Cluster {
     pub is_stale: bool,
     pub is_being_deleted: bool,
     pub notices: Vec<Notice>,
+    /// `None` while the upgrade guard is off.
+    pub guard: Option<Protection>,
     /// Every counted node that has a version. Empty without a census that can be trusted.
     pub groups: Vec<PoolGroup>,
     /// Where the command has read the nodes itself.
@@ -48,6 +51,7 @@ impl Cluster {
             is_stale: false,
             is_being_deleted: false,
             notices: Vec::new(),
+            guard: None,
             groups: Vec::new(),
             own_nodes: None,
         }
@@ -63,6 +67,7 @@ impl Cluster {
             is_stale: hosted.is_stale,
             is_being_deleted: hosted.is_being_deleted,
             notices: hosted.notices,
+            guard: hosted.guard,
             groups: hosted
                 .evidence
                 .trusted()

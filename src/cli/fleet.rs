@@ -14,7 +14,9 @@ use plimsoll_api::{HostedCluster, HostedControlPlane};
 use super::connection::{Connection, connect_as};
 use super::daemon;
 use super::first_contact::{NoHostedClusterApi, Origin};
+use super::guard::{GuardPolicies, Protection};
 use crate::hostedcluster::Evidence;
+use crate::hostedcluster::guard::Guard;
 use crate::hostedcluster::placement::{self, ControlPlane, Placement};
 use crate::hostedcluster::trust::{self, Observer, Stored};
 use crate::k8s::decode::Objects;
@@ -88,6 +90,7 @@ pub struct Hosted {
     pub is_stale: bool,
     pub is_being_deleted: bool,
     pub notices: Vec<Notice>,
+    pub guard: Option<Protection>,
 }
 
 pub struct Reader {
@@ -166,7 +169,12 @@ impl Reader {
         }
         let control_planes =
             self.control_planes(&clusters).await.context("cannot list HostedControlPlanes")?;
-        Ok(clusters.iter().map(|hc| judge(hc, &control_planes, coverage(&Key::of(&hc.metadata)))).collect())
+        let is_guarded = clusters.iter().any(|hc| Guard::published_on(hc).is_some());
+        let guard = if is_guarded { GuardPolicies::read(&self.client).await.ok() } else { None };
+        let judged = |hc: &Observed<HostedCluster>| {
+            judge(hc, &control_planes, coverage(&Key::of(&hc.metadata)), guard.as_ref())
+        };
+        Ok(clusters.iter().map(judged).collect())
     }
 
     /// Why [`Self::read`] gave nothing.
@@ -219,6 +227,7 @@ fn judge(
     hc: &Observed<HostedCluster>,
     control_planes: &Index<HostedControlPlane>,
     coverage: Coverage,
+    guard: Option<&GuardPolicies>,
 ) -> Hosted {
     let key = Key::of(&hc.metadata);
     let mut neighbours = control_planes.all(&control_plane_of(&key).namespace);
@@ -242,6 +251,7 @@ fn judge(
         evidence,
         is_stale: coverage != Coverage::Confirmed,
         notices: mode.notices(hc),
+        guard: Protection::of(hc, mode, guard),
     }
 }
 

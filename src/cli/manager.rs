@@ -5,6 +5,7 @@ use super::daemon::{self, ControllerArgs};
 use crate::guest::kubeconfig::Allowances;
 use crate::manager::{self, FleetOptions};
 use crate::providers::Provider;
+use crate::settings::Enforcement;
 
 /// Run every controller for every guest
 #[derive(clap::Args)]
@@ -30,6 +31,18 @@ pub struct Args {
         default_value = "cluster-api,kamaji,k0smotron"
     )]
     discover: Vec<Provider>,
+    /// Publish each cluster's upgrade limit, for the chart's admission policies
+    #[arg(long, overrides_with = "upgrade_guard")]
+    upgrade_guard: bool,
+    /// For clusters without the plimsoll.dev/upgrade-guard annotation or a policy: Deny, Warn or Off
+    #[arg(
+        long,
+        default_value = "Warn",
+        value_name = "ACTION",
+        value_parser = Enforcement::parse,
+        overrides_with = "default_upgrade_guard"
+    )]
+    default_upgrade_guard: Enforcement,
     /// For the fault test: a HostedCluster with this annotation makes its task panic
     #[arg(long, hide = true)]
     panic_on_annotation: Option<String>,
@@ -53,6 +66,7 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
             namespaces: args.namespaces,
             external_hcco: args.external_hcco,
             providers: args.discover,
+            upgrade_guard: args.upgrade_guard.then_some(args.default_upgrade_guard),
             allow: args.allow,
             guest_proxies: args.guest_proxy.proxies(),
             panic_on_annotation: args.panic_on_annotation,

@@ -12,6 +12,7 @@ mod demo;
 mod first_contact;
 mod fleet;
 mod gates;
+mod guard;
 mod hcco;
 mod listed_node;
 mod manager;

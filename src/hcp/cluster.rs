@@ -142,6 +142,7 @@ async fn serve(
         management: &fleet.management,
         send_down_error,
         confirmation,
+        upgrade_guard: fleet.upgrade_guard,
     };
     let guest = async {
         match &fleet.hcco_leases {

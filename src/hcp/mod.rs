@@ -18,7 +18,7 @@ use crate::hostedcluster::{FleetInputs, verdict};
 use crate::k8s::optional::ClusterIndex;
 use crate::k8s::{Index, Key, WatchHealth};
 use crate::providers::{Provider, Role, Source};
-use crate::settings::Policy;
+use crate::settings::{Enforcement, Policy};
 use crate::shard::{Confirmation, SHARDS, Shard, shard_of};
 
 /// What every cluster's task shares.
@@ -36,6 +36,8 @@ pub struct Fleet {
     pub namespaces: Vec<String>,
     /// Present when guests' controllers run in processes of their own.
     pub hcco_leases: Option<Rc<Index<Lease>>>,
+    /// The upgrade guard's default action. `None` while the guard is off.
+    pub upgrade_guard: Option<Enforcement>,
     pub lease_duration: Duration,
     /// A cluster's task runs only while its shard is held.
     pub shards: [Shard; SHARDS],

@@ -140,8 +140,11 @@ mod tests {
             let cluster =
                 Fixture::new(Mode::Standalone, &["1.30.0", "1.33.0", "fake"]).judged(&Freshness::Current);
             let evidence = cluster.in_manager(freshness);
-            let findings =
-                Findings { evidence: Some(&evidence), conditions: verdict::all(cluster.mode, &evidence) };
+            let findings = Findings {
+                evidence: Some(&evidence),
+                conditions: verdict::all(cluster.mode, &evidence),
+                is_served: true,
+            };
             let samples = format!("{:?}", of_cluster(&findings, None, is_deleted));
             assert_eq!(samples.contains(series), is_present, "{series} in {samples}");
         }

@@ -4,6 +4,7 @@
 mod controller;
 mod events;
 mod evidence;
+pub mod guard;
 mod health;
 mod inputs;
 mod metrics;

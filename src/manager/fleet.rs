@@ -18,6 +18,7 @@ use crate::k8s::optional::ClusterIndex;
 use crate::k8s::{Index, Key, PriorityClients, Proxies, path};
 use crate::mode;
 use crate::providers::Provider;
+use crate::settings::Enforcement;
 use crate::shard::lease::{self, Scope};
 use crate::shard::{Confirmations, LeaseTerm, Replica, SHARDS, Shard, shard_of};
 
@@ -27,6 +28,8 @@ pub struct FleetOptions {
     pub lease_namespace: String,
     pub external_hcco: bool,
     pub providers: Vec<Provider>,
+    /// The upgrade guard's default action. `None` while the guard is off.
+    pub upgrade_guard: Option<Enforcement>,
     pub allow: Allowances,
     pub guest_proxies: Proxies,
     pub panic_on_annotation: Option<String>,
@@ -64,6 +67,7 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
         providers: options.providers,
         namespaces: options.namespaces,
         hcco_leases: options.external_hcco.then(Index::new),
+        upgrade_guard: options.upgrade_guard.filter(|_| is_on(Gate::MinimumKubeletVersion)),
         lease_duration: common.identity.lease_duration,
         management: watches.health().clone(),
         panic_on_annotation: options.panic_on_annotation,

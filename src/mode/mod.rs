@@ -126,6 +126,14 @@ impl Mode {
         if is_standalone { Self::Standalone } else { Self::Hypershift }
     }
 
+    /// As `--mode` and the chart spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Standalone => "standalone",
+            Self::Hypershift => "hypershift",
+        }
+    }
+
     pub fn creates_control_planes(self) -> bool {
         self == Self::Standalone
     }

@@ -12,7 +12,7 @@ mod source;
 
 use plimsoll_api::Version;
 use plimsoll_api::annotations::{
-    ENFORCEMENT, EXCLUDE_POOLS, GUEST_FEATURES, MINIMUM_KUBELET_VERSION, SKEW_POLICY,
+    ENFORCEMENT, EXCLUDE_POOLS, GUEST_FEATURES, MINIMUM_KUBELET_VERSION, SKEW_POLICY, UPGRADE_GUARD,
 };
 
 pub use self::annotation::{Annotations, InvalidSetting};
@@ -47,6 +47,7 @@ pub struct Settings {
     pub guest: Result<GuestSettings, InvalidSetting>,
     pub skew_policy: Result<Option<SkewPolicy>, InvalidSetting>,
     pub enforcement: Result<Option<Enforcement>, InvalidSetting>,
+    pub upgrade_guard: Result<Option<Enforcement>, InvalidSetting>,
     pub release: Result<Option<ReleaseSettings>, InvalidSetting>,
     /// The known names in the list, whatever else it holds: one typing error must not withdraw the rest.
     guest_features: Vec<&'static str>,
@@ -61,7 +62,7 @@ pub struct Fields<'a> {
     pub pull_secret: &'a str,
 }
 
-/// What happens to a node that joins below the floor. The stricter is the greater.
+/// What happens to a node that joins below the floor, or to an unsafe upgrade. The stricter is the greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Enforcement {
     Off,
@@ -117,6 +118,8 @@ impl Settings {
             skew_policy: setting(annotations, SKEW_POLICY, |text| Ok(text.parse()?))
                 .map(|own| own.or(inherited_skew)),
             enforcement: own_enforcement.map(|own| own.or(policies.enforcement.map(|action| action.value))),
+            upgrade_guard: setting(annotations, UPGRADE_GUARD, Enforcement::parse)
+                .map(|own| own.or(policies.upgrade_guard.map(|action| action.value))),
             release: ReleaseSettings::parse(fields, annotations),
             guest_features: OPT_INS.iter().copied().filter(is_listed).collect(),
             guest_features_error: setting(annotations, GUEST_FEATURES, check_opt_ins).err(),
@@ -134,6 +137,7 @@ impl Settings {
             self.guest.as_ref().err(),
             self.skew_policy.as_ref().err(),
             self.enforcement.as_ref().err(),
+            self.upgrade_guard.as_ref().err(),
             self.release.as_ref().err(),
             self.guest_features_error.as_ref(),
         ];
@@ -220,6 +224,7 @@ mod tests {
             (SKEW_POLICY, "-1"),
             (RELEASE_FEATURE_SET, "Preview"),
             (ENFORCEMENT, "false"),
+            (UPGRADE_GUARD, "Block"),
             (GUEST_FEATURES, "OSRollout,Typo"),
         ] {
             let error = parse(None, key, value).first_error().unwrap().to_string();

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use plimsoll_api::annotations::{MINIMUM_KUBELET_VERSION, OLDEST_KUBELET_VERSION, SETTINGS, SOURCE};
+use plimsoll_api::annotations::{
+    ALLOW_UPGRADE_TO, MINIMUM_KUBELET_VERSION, OLDEST_KUBELET_VERSION, PUBLISHED_FOR_GUARD, SETTINGS, SOURCE,
+};
 
 use super::guest::pool_label;
 use super::{Annotations, Fields, InvalidSetting};
@@ -26,7 +28,8 @@ pub enum Notice {
 
 impl Notice {
     pub fn all(fields: &Fields, annotations: &Annotations) -> Vec<Self> {
-        let is_known = |key: &str| SETTINGS.contains(&key) || [OLDEST_KUBELET_VERSION, SOURCE].contains(&key);
+        let known = [SETTINGS, PUBLISHED_FOR_GUARD, &[ALLOW_UPGRADE_TO, OLDEST_KUBELET_VERSION, SOURCE]];
+        let is_known = |key: &str| known.iter().any(|keys| keys.contains(&key));
         let unknown = annotations.keys().filter(|key| key.starts_with(PREFIX) && !is_known(key));
         let overridden = overridden_floor(fields.floor, annotations.get(MINIMUM_KUBELET_VERSION));
         overridden
@@ -56,7 +59,8 @@ fn overridden_floor(field: Option<&str>, annotation: Option<&String>) -> Option<
 
 fn most_similar_setting(key: &str) -> Option<&'static str> {
     let name = |key: &str| key.trim_start_matches(PREFIX).to_ascii_lowercase();
-    let scored = SETTINGS.iter().map(|setting| (strsim::jaro_winkler(&name(key), &name(setting)), *setting));
+    let candidates = SETTINGS.iter().chain(&[ALLOW_UPGRADE_TO]);
+    let scored = candidates.map(|setting| (strsim::jaro_winkler(&name(key), &name(setting)), *setting));
     scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, setting)| setting)
 }
 

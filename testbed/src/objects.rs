@@ -72,3 +72,14 @@ pub fn hosted_cluster(namespace: &str, name: &str, minimum: Option<&str>) -> Val
         "spec": spec.unwrap_or(json!({})),
     })
 }
+
+/// A namespaced CRD that accepts anything.
+pub fn open_definition(group: &str, kind: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+                 "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]},
+    })
+}

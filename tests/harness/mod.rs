@@ -18,7 +18,7 @@ use std::process::{Command, Output};
 
 pub use anyhow::{Context, ensure};
 pub use daemon::Daemon;
-pub use plimsoll_testbed::objects::{self, HYPERSHIFT, condition};
+pub use plimsoll_testbed::objects::{self, HYPERSHIFT, condition, open_definition};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use servers::{etcd, new_management, new_server, service_account_kubeconfig, shared_management, unique};
@@ -111,17 +111,6 @@ pub fn kubectl(server: &plimsoll_testbed::ApiServer) -> Command {
     let kubeconfig = server.kubeconfig_file(&unique("kubectl")).unwrap();
     command.arg("--cache-dir").arg(kubeconfig.with_extension("cache")).arg("--kubeconfig").arg(kubeconfig);
     command
-}
-
-/// A namespaced CRD that accepts anything.
-pub fn open_definition(group: &str, kind: &str) -> Value {
-    let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-                 "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]},
-    })
 }
 
 /// In `default`, and with `replicas` left out.

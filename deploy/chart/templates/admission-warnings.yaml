@@ -28,10 +28,14 @@ spec:
         [string(variables.floors[1]), string(variables.oldest)]
           .filter(text, text.matches('^v?[0-9]{1,9}([.][0-9]{1,9}){1,2}$'))
           .map(text, (text + '.0').findAll('[0-9]+', 3).map(part, int(part)))
-    - name: blockers
-      expression: >-
-        dyn(oldObject).?status.?conditions.orValue([])
-          .filter(c, c.type == 'KubeletsAllowUpgrade' && c.status == 'False')
+    {{- include "plimsoll.cel.hosted-cluster-update" . | trim | nindent 4 }}
+    {{- include "plimsoll.cel.judgement" . | trim | nindent 4 }}
+    - name: guarded
+      {{- if and (include "plimsoll.guards" .) (ne .Values.mode "standalone") }}
+      expression: variables.hc.?spec.?platform.hasValue() && variables.action != 'off'
+      {{- else }}
+      expression: "false"
+      {{- end }}
   validations:
     - expression: >-
         variables.floors[0] == variables.floors[1] || size(variables.v) < 2 ||
@@ -40,11 +44,14 @@ spec:
       messageExpression: >-
         'The minimum ' + string(variables.floors[1]) + ' is above the oldest kubelet, ' + string(variables.oldest) +
         '. It will not be enforced until the nodes catch up.'
+    # A manager of 0.1.0 publishes no limit, and speaks for the next minor alone.
     - expression: >-
-        size(variables.blockers) == 0 ||
-        dyn(object).?spec.?release.?image.orValue('') == dyn(oldObject).?spec.?release.?image.orValue('')
+        variables.exempt || variables.guarded || variables.safe ||
+        !variables.hc.?status.?conditions.orValue([]).exists(c, c.type == 'KubeletsAllowUpgrade') ||
+        (variables.next.status == 'True' && variables.limitText == '' && variables.target <= variables.current + 1)
       messageExpression: >-
-        'The release changes while KubeletsAllowUpgrade is False: ' + string(variables.blockers[0].message)
+        variables.next.status == 'True' ? variables.cause
+        : 'The release changes while KubeletsAllowUpgrade is ' + string(variables.next.status) + ': ' + string(variables.next.message)
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -52,4 +59,5 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: {{ include "plimsoll.name" . }}-warnings
   validationActions: [Warn]
+  {{- include "plimsoll.served-namespaces" . }}
 {{- end }}

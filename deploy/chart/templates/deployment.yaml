@@ -64,6 +64,10 @@ spec:
             {{- with .Values.moduleWorkerImage }}
             - {{ print "--module-worker-image=" . | quote }}
             {{- end }}
+            {{- if include "plimsoll.publishes-limits" . }}
+            - --upgrade-guard
+            - --default-upgrade-guard={{ (.Values.upgradeGuard | default dict).defaultAction | default "Warn" }}
+            {{- end }}
             {{- if .Values.externalHcco }}
             - --external-hcco
             {{- end }}

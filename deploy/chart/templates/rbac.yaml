@@ -49,7 +49,7 @@
 {{- define "plimsoll.rules.clusters" }}
 - apiGroups: [hypershift.openshift.io]
   resources: [hostedclusters]
-  verbs: [get, list, watch{{ if ne .Values.mode "standalone" }}, patch{{ end }}]
+  verbs: [get, list, watch{{ if or (ne .Values.mode "standalone") (include "plimsoll.publishes-limits" .) }}, patch{{ end }}]
 - apiGroups: [hypershift.openshift.io]
   resources: [hostedclusters/status]
   verbs: [patch]

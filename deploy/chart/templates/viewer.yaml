@@ -9,3 +9,9 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list]
+  {{- if include "plimsoll.publishes-limits" . }}
+  # `status` looks whether the upgrade guard's policies are installed.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [list]
+  {{- end }}

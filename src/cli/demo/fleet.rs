@@ -24,7 +24,7 @@ impl Demo {
         ))?;
         self.management.api().create(&json!({
             "apiVersion": "plimsoll.dev/v1alpha1", "kind": "KubeletPolicy",
-            "metadata": {"name": "fleet"}, "spec": {"minimumKubeletVersion": FLOOR},
+            "metadata": {"name": "fleet"}, "spec": {"minimumKubeletVersion": FLOOR, "upgradeGuard": "Deny"},
         }))?;
         let start = |name| ApiServer::start(&self.etcd, name, &ServerOptions::default());
         let guests = std::thread::scope(|scope| {

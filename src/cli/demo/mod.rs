@@ -1,6 +1,7 @@
 //! `plimsoll demo`.
 
 mod fleet;
+mod guard;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -50,6 +51,14 @@ fn say(text: &str) -> Result<()> {
     Ok(())
 }
 
+/// The status code, and the admission policy's own words.
+fn refusal(outcome: Result<Value>) -> Result<String> {
+    let refusal = outcome.err().context("it was admitted")?.downcast::<Refusal>()?;
+    let status: Value = serde_json::from_str(&refusal.body)?;
+    let message = status["message"].as_str().unwrap_or_default();
+    Ok(format!("{} {}", refusal.code, message.rsplit("denied request: ").next().unwrap_or(message)))
+}
+
 fn pooled_node(name: &str, version: &str, pool: &str) -> Value {
     let mut node = objects::node(name, version);
     node["metadata"]["labels"]["hypershift.openshift.io/nodePool"] = pool.into();
@@ -89,6 +98,7 @@ impl Demo {
         command.args([
             "manager",
             "--discover=secret",
+            "--upgrade-guard",
             "--feature-gates",
             &gates.to_string(),
             "--metrics-bind-address",
@@ -136,18 +146,12 @@ impl Demo {
         say("\n==> Every node meets the floor, so it is armed")?;
         self.show(MINIMUM_KUBELET_VERSION_ENFORCED, "True")?;
         say("\n==> worker-4 tries to join with v1.29.0")?;
-        let refusal =
-            self.guest.api().create(&objects::node("worker-4", "v1.29.0")).err().context("it was let in")?;
-        let status: Value = serde_json::from_str(&refusal.downcast::<Refusal>()?.body)?;
-        let message = status["message"].as_str().unwrap_or_default();
-        say(&format!(
-            "    {} {}",
-            status["code"],
-            message.rsplit("denied request: ").next().unwrap_or(message)
-        ))?;
+        say(&format!("    {}", refusal(self.guest.api().create(&objects::node("worker-4", "v1.29.0")))?))?;
 
         self.run_command(&["plan", "demo", "-n", "clusters", "--to", "1.37"])?;
+        self.install_guard()?;
         self.show_fleet()?;
+        self.show_guard()?;
         Ok(self)
     }
 

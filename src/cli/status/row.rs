@@ -12,8 +12,10 @@ use plimsoll_api::conditions::{
 use serde::Serialize;
 
 use crate::cli::cluster::Cluster;
-use crate::hostedcluster::{Evidence, verdict};
-use crate::kubelet::{Minor, why_incomplete};
+use crate::cli::guard::Protection;
+use crate::hostedcluster::guard::Limit;
+use crate::hostedcluster::verdict;
+use crate::kubelet::Minor;
 use crate::message::Reason;
 use crate::settings::ScheduledFloor;
 
@@ -43,6 +45,7 @@ pub struct Row<'a> {
     allow_upgrade: Condition,
     pub enforced: Condition,
     pools_supported: Option<Condition>,
+    pub upgrade_guard: Option<Protection>,
     pub versions: Option<&'a [VersionGroup]>,
     /// The worst first.
     pub problems: Vec<Problem>,
@@ -90,13 +93,14 @@ impl<'a> Row<'a> {
             minimum_policy: evidence.settings.floor_policy.as_deref(),
             due: cluster.due().next().map(|(floor, _)| floor),
             api_server: census.and_then(|census| census.api_server),
-            highest_safe_control_plane: highest_safe_control_plane(evidence),
+            highest_safe_control_plane: Limit::of(evidence).minor(),
             satisfied: verdict::satisfied(evidence).condition(MINIMUM_KUBELET_VERSION_SATISFIED),
             skew_supported: verdict::skew_supported(evidence).condition(KUBELET_VERSION_SKEW_SUPPORTED),
             allow_upgrade: verdict::allow_upgrade(evidence).condition(KUBELETS_ALLOW_UPGRADE),
             enforced: verdict::enforced(evidence).condition(MINIMUM_KUBELET_VERSION_ENFORCED),
             pools_supported: verdict::pools_supported(evidence)
                 .map(|pools| pools.condition(NODE_POOL_VERSIONS_SUPPORTED)),
+            upgrade_guard: cluster.guard,
             versions: census.map(|census| &*census.versions),
             problems: Vec::new(),
             warnings: cluster.notices.iter().map(ToString::to_string).collect(),
@@ -148,18 +152,6 @@ impl<'a> Row<'a> {
         let worst = self.problems.first().map(|problem| problem.severity);
         (worst.is_none(), worst, self.oldest.is_none(), self.oldest)
     }
-}
-
-/// `None` unless every kubelet and template is known.
-fn highest_safe_control_plane(evidence: &Evidence) -> Option<Minor> {
-    let census = evidence.trusted().ok().filter(|census| why_incomplete(census).is_none())?;
-    let pools = evidence.pools().transpose().ok()?;
-    if pools.is_some_and(|pools| pools.why_incomplete().is_some()) {
-        return None;
-    }
-    let templates = pools.into_iter().flat_map(|pools| pools.templates()).map(|(_, version)| version.minor());
-    let oldest = templates.chain(census.oldest.map(Minor::of)).min()?;
-    Some(evidence.skew_policy().highest_control_plane(oldest))
 }
 
 #[cfg(test)]

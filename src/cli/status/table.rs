@@ -6,6 +6,7 @@ use plimsoll_api::census::VersionGroup;
 use plimsoll_api::conditions::{Condition, ConditionStatus};
 
 use super::row::Row;
+use crate::cli::guard::Protection;
 use crate::cli::output::{self, Cell};
 use crate::kubelet::Minor;
 use crate::message::Reason;
@@ -28,6 +29,7 @@ pub fn render(rows: &[Row], columns: &Columns) -> String {
     let titles =
         Vec::from_iter(columns.labels.iter().map(|key| key.rsplit('/').next().unwrap_or(key).to_uppercase()));
     let has_policies = rows.iter().any(|row| row.minimum_policy.is_some() || row.due.is_some());
+    let has_guard = rows.iter().any(|row| row.upgrade_guard.is_some());
     output::table(rows.iter().map(|row| {
         let labels = titles
             .iter()
@@ -38,6 +40,7 @@ pub fn render(rows: &[Row], columns: &Columns) -> String {
         cells(row, columns, &minors)
             .into_iter()
             .chain(policy.into_iter().filter(|_| has_policies))
+            .chain(has_guard.then(|| ("GUARD", Cell::maybe(row.upgrade_guard.map(Protection::word)))))
             .chain(labels)
             .collect()
     }))

@@ -1,0 +1,64 @@
+//! The chart's upgrade guard, on the providers' real CRDs. No provider's controller runs.
+
+mod against_check;
+mod hypershift;
+mod providers;
+
+use plimsoll_testbed::Refusal;
+
+use crate::chart::Release;
+use crate::harness::*;
+
+const UPGRADE: &str = "KubeletsAllowUpgrade";
+
+/// The chart with the guard on, for the test's namespace.
+fn install<'a>(world: &'a World, values: &[&str]) -> Release<'a> {
+    let scope = format!("namespaces={{{}}}", world.namespace);
+    Release::install(
+        world,
+        &[&[&scope, "upgradeGuard.enabled=true", "defaultEnforcement=Off"], values].concat(),
+    )
+}
+
+/// What admission says to a merge patch: `admitted`, `warned: …` or `refused: …`. It changes nothing.
+fn try_patch(world: &World, path: &str, patch: &Value) -> String {
+    try_as(world, "application/merge-patch+json", &format!("{path}?dryRun=All"), patch)
+}
+
+fn try_as(world: &World, content_type: &str, path: &str, patch: &Value) -> String {
+    match world.api().send("PATCH", path, &[("Content-Type", content_type)], patch.to_string().as_bytes()) {
+        Ok(reply) => {
+            let warnings = reply.headers().get_all("warning").iter().map(|value| value.to_str().unwrap());
+            let ours: String = warnings
+                .filter(|text| text.contains("plimsoll"))
+                .map(|text| format!("warned: {text}"))
+                .collect();
+            if ours.is_empty() { "admitted".into() } else { ours }
+        }
+        Err(error) => {
+            let Refusal { code, body } = error.downcast().unwrap();
+            format!("{}: {body}", if code == 403 { "refused" } else { "invalid" })
+        }
+    }
+}
+
+/// Waits until admission's answer holds all these parts, and returns it.
+#[track_caller]
+fn expect(world: &World, path: &str, patch: &Value, parts: &[&str]) -> String {
+    eventually(&format!("{parts:?} for {patch}"), || {
+        let answer = try_patch(world, path, patch);
+        ensure!(answer.starts_with(parts[0]) && parts.iter().all(|part| answer.contains(part)), "{answer}");
+        Ok(answer)
+    })
+}
+
+fn annotated(mut patch: Value, name: &str, value: impl Into<Value>) -> Value {
+    patch["metadata"]["annotations"][format!("plimsoll.dev/{name}")] = value.into();
+    patch
+}
+
+fn guard_in_status(world: &World, name: &str) -> String {
+    let table = world.cli(&format!("status {name}")).stdout();
+    assert!(table.lines().next().unwrap().ends_with("GUARD"), "{table}");
+    table.split_whitespace().last().unwrap().into()
+}
