@@ -133,7 +133,14 @@ fn every_source_comes_gets_its_floor_and_goes(world: &World, crds: Crds, k0s_and
 
     let opt_out = json!({"metadata": {"labels": {"plimsoll.dev/discovery": "false"}}});
     world.api().patch(&sources[0].1, &opt_out).unwrap();
+    // A provider's finalizer holds its object until the guest is gone, so the policy must go before that.
+    let hold = |finalizers: Value| {
+        world.api().patch(&sources[1].1, &json!({"metadata": {"finalizers": finalizers}})).unwrap()
+    };
+    hold(json!(["example.com/hold"]));
     sources[1..].iter().for_each(|(_, path, _)| _ = world.api().delete(path).unwrap());
+    becomes(|| world.guest.api().list(POLICIES).unwrap().len(), 0);
+    hold(Value::Null);
     becomes(|| [count(world, "hostedclusters"), count(world, "hostedcontrolplanes")], [0, 0]);
     assert_eq!((world.guest.api().list(POLICIES).unwrap().len(), namespaces()), (0, before));
     let events = world.api().list("/api/v1/events?fieldSelector=type=Warning,source=plimsoll").unwrap();

@@ -55,12 +55,16 @@ fn worker(bed: &FeatureBed, node: &str, action: &str, tag: &str) -> Value {
 }
 
 fn finish(bed: &FeatureBed, pod: &Value, phase: &str) {
+    set_status(bed, pod, json!({"phase": phase}));
+}
+
+fn set_status(bed: &FeatureBed, pod: &Value, status: Value) {
     let path = format!(
         "/api/v1/namespaces/{}/pods/{}/status",
         text(&pod["metadata"]["namespace"]),
         text(&pod["metadata"]["name"])
     );
-    bed.in_guest().patch(&path, &json!({"status": {"phase": phase}})).unwrap();
+    bed.in_guest().patch(&path, &json!({"status": status})).unwrap();
 }
 
 fn ordered_upgrade(crds: &[&str]) {
@@ -217,10 +221,10 @@ fn what_is_not_supported_is_refused_whole_and_the_gate_takes_its_finalizers_alon
     let bed = FeatureBed::new("KernelModules", &[]);
     let manager = bed.start(&[]);
     bed.add_node("a");
-    let mut built = container(None);
-    built["kernelMappings"][0]["build"] = json!({"dockerfileConfigMap": {"name": "x"}});
-    add_module(&bed, built);
-    bed.expect_guest_event("InvalidModule", "it asks for build");
+    let mut untagged = container(None);
+    untagged["kernelMappings"][0]["containerImage"] = json!("example.com/gpu");
+    add_module(&bed, untagged);
+    bed.expect_guest_event("InvalidModule", "needs a tag or digest");
     bed.cluster.expect(MANAGED, "False/InvalidModule");
     assert!(workers(&bed, "a").is_empty());
 
@@ -268,4 +272,56 @@ fn a_rollouts_slot_waits_for_the_modules_and_its_uncordon_does_not() {
         "False/NodeFailed",
         "Node c failed, which halts its rollout: kernel module drivers/gpu.x was not loaded again in time",
     );
+}
+
+#[test]
+fn a_failing_worker_is_named_until_its_module_is_loaded() {
+    let bed = FeatureBed::new("KernelModules", &[]);
+    let _manager = bed.start(&[]);
+    bed.add_node("a");
+    let mut built = container(None);
+    built["kernelMappings"][0]["build"] = json!({"dockerfileConfigMap": {"name": "x"}});
+    built["modprobe"]["firmwarePath"] = json!("/firmware");
+    add_module(&bed, built);
+    let pod = worker(&bed, "a", "load", "any-6.1.0");
+    let status = |name: &str, state: Value| json!([{"name": name, "image": "", "imageID": "", "ready": false, "restartCount": 1, "state": state}]);
+
+    let not_pulled = status("image-extractor", json!({"waiting": {"reason": "ImagePullBackOff"}}));
+    set_status(&bed, &pod, json!({"initContainerStatuses": not_pulled}));
+    bed.cluster.expect_saying(MANAGED, "False/WorkerFailing", "The Module asks for build or sign");
+    bed.expect_guest_event(
+        "WorkerFailing",
+        "cannot be loaded on node a: its image example.com/gpu:any-6.1.0",
+    );
+
+    let crashed =
+        status("worker", json!({"terminated": {"exitCode": 1, "message": "Read-only file system"}}));
+    set_status(&bed, &pod, json!({"initContainerStatuses": null, "containerStatuses": crashed}));
+    bed.cluster.expect_saying(MANAGED, "False/WorkerFailing", "Set plimsoll.dev/firmware-dir");
+    bed.cluster.annotate("firmware-dir", "/var/lib/firmware");
+    let firmware = || text(&json!(workers(&bed, "a"))[0]["spec"]["volumes"][4]["hostPath"]["path"]);
+    becomes(firmware, "/var/lib/firmware");
+    loaded_on(&bed, "a", "any-6.1.0");
+    bed.cluster.expect(MANAGED, "True/AsExpected");
+}
+
+#[test]
+fn opting_out_leaves_the_finalizers_of_upstream_operators_under_any_name() {
+    let bed = FeatureBed::new("KernelModules,SharedVolumes", &[]);
+    let _manager = bed.start(&[]);
+    add_module(&bed, container(None));
+    let volume = objects::path(&bed.create(&crate::shared_volumes::shared("default", "v", "fsap-11111111")));
+    let held = || [MODULE, &volume].map(|path| bed.object(path)["metadata"]["finalizers"].is_array());
+    becomes(held, [true; 2]);
+
+    let mut kmm = deployment("amd-gpu-operator-kmm-controller");
+    kmm["metadata"]["labels"] = json!({"app.kubernetes.io/component": "kmm", "control-plane": "controller"});
+    bed.create(&kmm);
+    bed.create(&deployment("aws-efs-operator"));
+    bed.cluster.expect_saying(MANAGED, "Unknown/UpstreamOperatorPresent", "amd-gpu-operator-kmm-controller");
+    bed.cluster.annotate("guest-features", "");
+    let installed =
+        || bed.cluster.control_plane()["metadata"]["annotations"]["plimsoll.dev/installed"].to_string();
+    becomes(|| installed().contains("KernelModules") || installed().contains("SharedVolumes"), false);
+    assert_eq!(held(), [true; 2]);
 }

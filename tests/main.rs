@@ -32,6 +32,8 @@ mod os_hosts;
 mod os_rollouts;
 mod pausing;
 mod payload_cli;
+mod payload_registries;
+mod payload_updates;
 mod providers;
 mod real_kubelets;
 mod released;

@@ -56,31 +56,84 @@ fn the_os_agent_socket_speaks_kubeos_json_rpc() {
 fn the_bootc_command_asks_the_host_for_the_right_things() {
     // The script reaches the host only through nsenter, and this one only prints.
     let scratch = Scratch::new().unwrap();
-    let fake = scratch
-        .write(
-            "nsenter",
-            "#!/bin/sh\nshift 4\nif [ \"$2\" = status ]; then echo \"$STATUS\"; else echo \"$*\"; fi\n",
-        )
+    let nsenter =
+        "#!/bin/sh\nshift 5\ncase $2 in status) echo \"$STATUS\" ;; stop) ;; *) echo \"$*\" ;; esac\n";
+    std::fs::set_permissions(scratch.write("nsenter", nsenter).unwrap(), PermissionsExt::from_mode(0o755))
         .unwrap();
-    std::fs::set_permissions(fake, PermissionsExt::from_mode(0o755)).unwrap();
-    std::os::unix::fs::symlink(etcd().programs().path("jq").unwrap(), scratch.path().join("jq")).unwrap();
-    std::os::unix::fs::symlink("/bin/cat", scratch.path().join("cat")).unwrap();
+    for program in ["cat", "jq", "sleep"] {
+        std::os::unix::fs::symlink(etcd().programs().path(program).unwrap(), scratch.path().join(program))
+            .unwrap();
+    }
     let call = |verb: &str, status: Value| {
-        let request = json!({"image_type": "docker", "container_image": "example.com/os:2; reboot", "check_sum": "abc"});
+        let request = json!({"image_type": "docker", "container_image": "r.example:5000/os; reboot:2", "check_sum": "abc"});
         let mut command = Command::new(repository("deploy/guest/bootc-host"));
         command.arg(verb).env("PATH", scratch.path()).env("STATUS", status.to_string());
         run(command
             .stdin(std::fs::File::open(scratch.write("request", request.to_string()).unwrap()).unwrap()))
     };
-    let (image, queued) =
-        ("example.com/os:2; reboot@sha256:abc", json!({"status": {"rollbackQueued": true}}));
+    let image = "r.example:5000/os; reboot@sha256:abc";
+    let tracks = |image: Value| json!({"spec": {"image": image}});
+    for (verb, status, bootc) in [
+        ("upgrade", json!({}), format!("switch -- {image}")),
+        ("upgrade", tracks(json!({"image": image})), "upgrade".into()),
+        (
+            "upgrade",
+            tracks(json!({"signature": "containerPolicy"})),
+            format!("switch --enforce-container-sigpolicy -- {image}"),
+        ),
+        (
+            "upgrade",
+            tracks(json!({"signature": {"ostreeRemote": "r"}})),
+            format!("switch --ostree-remote=r -- {image}"),
+        ),
+        ("rollback", json!({}), "rollback".into()),
+    ] {
+        let unit = "systemd-run --quiet --wait --collect --unit plimsoll-bootc.service";
+        assert_eq!(call(verb, status).stdout(), format!("{unit} -- bootc {bootc}\nsystemctl reboot\n"));
+    }
     assert_eq!(call("prepare", json!({})).stdout(), "");
-    assert_eq!(call("upgrade", json!({})).stdout(), format!("bootc switch -- {image}\nsystemctl reboot\n"));
-    assert_eq!(
-        call("upgrade", json!({"spec": {"image": {"image": image}}})).stdout(),
-        "bootc upgrade\nsystemctl reboot\n"
-    );
-    assert_eq!(call("rollback", json!({})).stdout(), "bootc rollback\nsystemctl reboot\n");
-    assert_eq!(call("rollback", queued).stdout(), "systemctl reboot\n");
+    assert_eq!(call("rollback", json!({"status": {"rollbackQueued": true}})).stdout(), "systemctl reboot\n");
     assert_contains(call("configure", json!({})).exits(1), "no configuration models");
+    let booted =
+        json!({"status": {"booted": {"image": {"image": {"image": "r/os:1"}, "imageDigest": "sha256:a"}}}});
+    let reported: Value = serde_json::from_str(&call("status", booted).stdout()).unwrap();
+    assert_eq!(reported, json!({"image": "r/os:1", "digest": "sha256:a"}));
+}
+
+#[test]
+fn a_rebuilt_image_is_judged_by_its_digest_and_a_passing_error_halts_nothing() {
+    let bed = FeatureBed::new("OSRollout", &[]);
+    let _manager = bed.start(&[]);
+    bed.add_node("n");
+    let script = r#"#!/bin/sh
+        [ "$1" != status ] || exec cat "$0.booted"
+        [ "$1" != prepare ] || [ -e "$0.failed" ] || { touch "$0.failed"; exit 1; }
+        touch "$0.$1"
+    "#;
+    let script = bed.scratch.write("bootc-host", script).unwrap();
+    std::fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
+    let _agent = agent(&bed, "n", &["--host-command", script.to_str().unwrap()]);
+    let boot = |id: &str, digest: &str| {
+        _ = std::fs::remove_file(script.with_extension("upgrade"));
+        let booted = json!({"image": "example.com/os:2", "digest": format!("sha256:{digest}")});
+        bed.scratch.write("bootc-host.booted", booted.to_string()).unwrap();
+        bed.set_node_info("n", json!({"bootID": id}));
+    };
+    let is_told_to_reboot = || script.with_extension("upgrade").exists();
+
+    let rollout = objects::path(&bed.create(&os(json!({"osversion": "OS 1", "checksum": "new"}))));
+    bed.cluster.expect(ROLLOUT, "Unknown/BootedImageUnknown");
+    boot("second", "old");
+    becomes(is_told_to_reboot, true);
+    boot("third", "new");
+    bed.cluster.expect(ROLLOUT, "True/AsExpected");
+
+    let ask =
+        |checksum: &str| bed.in_guest().patch(&rollout, &json!({"spec": {"checksum": checksum}})).unwrap();
+    ask("");
+    bed.cluster.expect_saying(ROLLOUT, "Unknown/BootedImageUnknown", "does not name that digest");
+    ask("newer");
+    becomes(is_told_to_reboot, true);
+    boot("fourth", "new");
+    bed.cluster.expect_saying(ROLLOUT, "False/NodeFailed", "it runs another image, \"sha256:new\"");
 }

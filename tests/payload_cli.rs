@@ -3,7 +3,7 @@
 use crate::harness::*;
 use crate::releases::config_map;
 
-fn payload(world: &World, args: &str) -> Ran {
+pub fn payload(world: &World, args: &str) -> Ran {
     let kubeconfig = world.guest.kubeconfig_file(&world.namespace).unwrap();
     run(plimsoll()
         .arg("payload")
@@ -13,7 +13,7 @@ fn payload(world: &World, args: &str) -> Ran {
         .current_dir(world.scratch.path()))
 }
 
-fn write(world: &World, files: &[(&str, Value)]) {
+pub fn write(world: &World, files: &[(&str, Value)]) {
     files.iter().for_each(|(name, object)| _ = world.scratch.write(name, object.to_string()).unwrap());
 }
 
@@ -69,7 +69,7 @@ fn apply_converges_and_prunes_only_with_an_inventory() {
     api.get("/api/v1/namespaces/default/secrets/s").unwrap();
 }
 
-fn object(api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
+pub fn object(api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
     (fields["apiVersion"], fields["kind"]) = (json!(api_version), json!(kind));
     fields["metadata"]["name"] = json!(name);
     fields
@@ -221,8 +221,6 @@ fn a_bad_payload_applies_nothing_and_a_refusal_stops_the_rest() {
     assert_contains(payload(&world, "apply typo").exits(2), "no such directory");
     assert_contains(payload(&world, "apply twice --profile typo").exits(2), "no document is annotated");
     assert_contains(payload(&world, "apply refused --capabilities a").exits(2), "--profile");
-    let misspelt = "apply refused --profile p --capabilities typo --inventory x";
-    assert_contains(payload(&world, misspelt).exits(2), "names the capability \"typo\"");
     assert!(world.guest.writes_by(&world.namespace).unwrap().is_empty());
     assert_contains(payload(&world, "apply refused").exits(1), "RFC 1123");
     assert_eq!(world.guest.api().find(&objects::path(&map("b"))).unwrap(), None);

@@ -10,7 +10,7 @@ const SUCCEEDING: &str = "ClusterVersionSucceeding";
 
 type Layer = Vec<(String, String)>;
 
-fn release(version: &str, kubernetes: &str, metadata: Value, manifests: &[(&str, Value)]) -> Layer {
+pub fn release(version: &str, kubernetes: &str, metadata: Value, manifests: &[(&str, Value)]) -> Layer {
     let tag = json!({"name": "kube", "annotations": {"io.openshift.build.versions": format!("kubernetes={kubernetes}")}});
     let about = [
         (
@@ -203,6 +203,9 @@ fn a_release_waits_for_the_kubelets_and_starts_by_itself() {
     bed.world.set_kubelet("node", "v1.33.0");
     cluster.expect(ACCEPTED, "True/PayloadLoaded");
     becomes(|| bed.data("a"), json!({"v": "2.0.0"}));
+
+    cluster.patch_spec(json!({"release": {"image": push("1.0.1", "1.34.0", json!({}))}}));
+    cluster.expect_saying(ACCEPTED, "True/PayloadLoaded", "Warning: this is a downgrade from 2.0.0.");
 }
 
 #[test]
@@ -234,8 +237,9 @@ fn the_release_in_force_keeps_its_own_filters_and_a_withdrawn_one_never_starts()
     };
     ask(&one, "new", "");
     let manager = bed.manager();
-    cluster.expect_saying(ACCEPTED, "False/RetrievePayloadFailed", "names the capability \"new\"");
+    cluster.expect_saying(SUCCEEDING, "True/AsExpected", "No document names these capabilities yet: \"new\"");
     ask(&one, "old", "");
+    becomes(|| bed.data("a"), json!({"v": "1.0.0"}));
     cluster.expect(PROGRESSING, "False/AsExpected");
 
     ask(&two, "new", "");

@@ -7,7 +7,7 @@ const MANAGED: &str = "SharedVolumesManaged";
 const DAEMON_SET: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/efs-csi-node";
 const UPSTREAM_CRD: [&str; 1] = ["efs/sharedvolumes.crd.yaml"];
 
-fn shared(namespace: &str, name: &str, access_point: &str) -> Value {
+pub fn shared(namespace: &str, name: &str, access_point: &str) -> Value {
     let spec = json!({"fileSystemID": "fs-0123abcd", "accessPointID": access_point});
     json!({"apiVersion": "aws-efs.managed.openshift.io/v1alpha1", "kind": "SharedVolume", "metadata": {"namespace": namespace, "name": name}, "spec": spec})
 }
@@ -193,4 +193,27 @@ fn upstream_data_what_the_operators_crd_lets_through_is_refused_by_the_controlle
     bed.expect_guest_event("Failed", "earlier SharedVolume");
     hold(Value::Null);
     assert_eq!(bound(&bed, "default", "v")["spec"]["csi"]["volumeHandle"], "fs-0123abcd::fsap-33333333");
+}
+
+#[test]
+fn a_driver_that_is_not_ready_shows_and_the_kubelets_root_is_a_setting() {
+    let bed = FeatureBed::new("SharedVolumes", &[]);
+    let _manager = bed.start(&[]);
+    let ready_on = |nodes: u32| {
+        let status = json!({"status": {"desiredNumberScheduled": 2, "numberReady": nodes}});
+        eventually("the DaemonSet", || bed.in_guest().patch(&format!("{DAEMON_SET}/status"), &status))
+    };
+    assert_contains(
+        ready_on(0)["spec"]["template"]["spec"]["affinity"].to_string(),
+        r#"["fargate","hybrid"]"#,
+    );
+    bed.cluster.expect_saying(MANAGED, "False/DriverNotReady", "plimsoll.dev/kubelet-root-dir");
+
+    bed.cluster.annotate("kubelet-root-dir", "k0s");
+    bed.cluster.expect_saying(MANAGED, "Unknown/InvalidSetting", "an absolute path");
+    bed.cluster.annotate("kubelet-root-dir", "/var/lib/k0s/kubelet");
+    let mentions = |path| bed.object(DAEMON_SET)["spec"].to_string().matches(path).count();
+    becomes(|| (mentions("/var/lib/k0s/kubelet"), mentions("/var/lib/kubelet")), (5, 0));
+    ready_on(2);
+    bed.cluster.expect(MANAGED, "True/AsExpected");
 }

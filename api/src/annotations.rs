@@ -28,6 +28,11 @@ pub const RELEASE_FEATURE_SET: &str = "plimsoll.dev/release-feature-set";
 /// Setting: the capabilities for that profile, separated by commas.
 pub const RELEASE_CAPABILITIES: &str = "plimsoll.dev/release-capabilities";
 
+/// Setting: the folder on the nodes to which kernel modules' firmware is copied.
+pub const FIRMWARE_DIR: &str = "plimsoll.dev/firmware-dir";
+/// Setting: the kubelet's `--root-dir` on the nodes, for the EFS driver.
+pub const KUBELET_ROOT_DIR: &str = "plimsoll.dev/kubelet-root-dir";
+
 /// Every setting. They are copied from the HostedCluster to its HostedControlPlane.
 pub const SETTINGS: &[&str] = &[
     MINIMUM_KUBELET_VERSION,
@@ -43,6 +48,8 @@ pub const SETTINGS: &[&str] = &[
     EXCLUDE_POOLS,
     POOL_LABEL,
     UPGRADE_GUARD,
+    FIRMWARE_DIR,
+    KUBELET_ROOT_DIR,
 ];
 
 /// On a HostedCluster beside HyperShift: the oldest kubelet.

@@ -138,6 +138,12 @@ pub mod reasons {
         INVALID_MODULE = "InvalidModule";
         /// A SharedVolume has failed.
         VOLUME_FAILED = "VolumeFailed";
+        /// The EFS driver's pod is not ready on some node.
+        DRIVER_NOT_READY = "DriverNotReady";
+        /// A kernel module's worker cannot pull its image, or fails.
+        WORKER_FAILING = "WorkerFailing";
+        /// A node has the wanted `osImage`, and may still run another image.
+        BOOTED_IMAGE_UNKNOWN = "BootedImageUnknown";
     }
 }
 

@@ -47,6 +47,11 @@ pub const ACTIVATED_IN: &str = "plimsoll.dev/activated-in";
 /// OSInstance annotation: the kernel modules that must be loaded again before the node's slot is free.
 #[doc(hidden)]
 pub const AWAITED_MODULES: &str = "plimsoll.dev/awaited-modules";
+/// OSInstance annotation: the image that the host says it has booted, as JSON. Only some hosts say.
+pub const BOOTED_IMAGE: &str = "plimsoll.dev/booted-image";
+/// OSInstance annotation: a hash of the rollout and image to which the node was last assigned.
+#[doc(hidden)]
+pub const ASSIGNED_FOR: &str = "plimsoll.dev/assigned-for";
 
 /// The values of [`OsSpec::opstype`] and [`OsInstanceSpec::nodestatus`].
 pub const IDLE: &str = "idle";

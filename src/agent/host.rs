@@ -16,10 +16,15 @@ use tokio::net::UnixStream;
 use tokio::process::{ChildStderr, ChildStdin, Command};
 use tokio::time::{Instant, timeout_at};
 
+use crate::guest::BootedImage;
 use crate::k8s::Backoff;
+use crate::message::printable;
 
 const MAX_REPLY_BYTES: u64 = 1 << 20;
 const MAX_STDERR_LINE_BYTES: u64 = 4096;
+const STATUS_TIMEOUT: Duration = Duration::from_secs(60);
+/// Before each further attempt at a call that failed.
+const RETRY_DELAYS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(6)];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
@@ -58,6 +63,9 @@ pub enum HostError {
 
 pub trait Host {
     fn send<'a>(&'a self, verb: Verb, request: &'a Value) -> LocalBoxFuture<'a, Result<(), HostError>>;
+
+    /// Whether a call that has failed may succeed when it is repeated. One that reboots is never repeated.
+    fn may_retry(&self, verb: Verb) -> bool;
 }
 
 /// Retries while the updater is starting, or is still busy with a call from before our restart.
@@ -69,12 +77,20 @@ pub(super) async fn call(
 ) -> Result<(), HostError> {
     let deadline = Instant::now() + timeout;
     let mut backoff = Backoff::up_to(Duration::from_secs(10));
+    let mut retries = RETRY_DELAYS.into_iter().filter(|_| host.may_retry(verb));
     loop {
-        let delay = backoff.delay();
+        let mut delay = backoff.delay();
         match timeout_at(deadline, host.send(verb, request)).await {
             Ok(Err(HostError::Unavailable(cause))) if Instant::now() + delay < deadline => {
                 tracing::warn!(cause, "the host's updater is not available yet");
             }
+            Ok(Err(HostError::Failed(cause))) => match retries.next() {
+                Some(wait) if Instant::now() + wait < deadline => {
+                    tracing::warn!(cause, verb = verb.name(), "the call failed, and is retried");
+                    delay = wait;
+                }
+                _ => return Err(HostError::Failed(cause)),
+            },
             Ok(outcome) => return outcome,
             Err(_) => return Err(HostError::Timeout),
         }
@@ -131,6 +147,11 @@ impl Host for OsAgentSocket {
             check_reply(&line, success)
         })
     }
+
+    /// Its configuration only edits local files, so a refusal of that is final.
+    fn may_retry(&self, verb: Verb) -> bool {
+        verb == Verb::Prepare
+    }
 }
 
 impl OsAgentSocket {
@@ -173,9 +194,28 @@ impl Host for HostCommand {
             Err(HostError::Failed(format!("{last_line} ({status})")))
         })
     }
+
+    fn may_retry(&self, verb: Verb) -> bool {
+        !verb.reboots()
+    }
 }
 
 impl HostCommand {
+    /// Runs the verb `status`, which only some programs have.
+    pub async fn booted_image(&self) -> Result<BootedImage, HostError> {
+        let output = Command::new(&self.0).arg("status").stdin(Stdio::null()).kill_on_drop(true).output();
+        let output = tokio::time::timeout(STATUS_TIMEOUT, output).await.map_err(|_| HostError::Timeout)?;
+        let output = output.map_err(|error| HostError::Failed(error.to_string()))?;
+        let reply: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        let [image, digest] =
+            ["image", "digest"].map(|field| printable(reply[field].as_str().unwrap_or_default(), 1024));
+        if !output.status.success() || digest.is_empty() {
+            let stderr = printable(String::from_utf8_lossy(&output.stderr).trim(), 400);
+            return Err(HostError::Failed(format!("it gave no digest ({}): {stderr}", output.status)));
+        }
+        Ok(BootedImage { image, digest, ..BootedImage::default() })
+    }
+
     /// Returns how the program exited, and the last line of its standard error.
     async fn run(&self, verb: Verb, request: &Value) -> io::Result<(ExitStatus, String)> {
         let mut child = Command::new(&self.0)

@@ -120,7 +120,8 @@ impl Worker {
     }
 
     fn install_firmware(&self, config: &ModuleConfig) -> Result<()> {
-        self.for_each_firmware_file(config, copy_with_parents)?;
+        self.for_each_firmware_file(config, copy_with_parents)
+            .context("cannot copy to --firmware-dir, which the annotation plimsoll.dev/firmware-dir sets")?;
         if !self.dry_run {
             fs::write(&self.firmware_class_path, self.firmware_dir.as_os_str().as_encoded_bytes())
                 .context("cannot set the firmware path")?;
@@ -146,7 +147,7 @@ impl Worker {
                     folders.push(path);
                 } else if !self.dry_run {
                     let on_host = self.firmware_dir.join(path.strip_prefix(&root)?);
-                    act(&path, &on_host).with_context(|| format!("firmware {}", path.display()))?;
+                    act(&path, &on_host).with_context(|| format!("firmware {}", on_host.display()))?;
                 }
             }
         }

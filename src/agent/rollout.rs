@@ -7,17 +7,17 @@ use chrono::{TimeDelta, Utc};
 use k8s_openapi::api::core::v1::Node;
 use kube::Resource;
 use plimsoll_api::os_rollout::{
-    ACTIVATED, ACTIVATED_IN, ConfigSet, FAILURE, IDLE, INSTANCE_NAMESPACE, INSTANCE_NODE, Os, OsInstance,
-    OsSpec, ROLLBACK, STAGED,
+    ACTIVATED, ACTIVATED_IN, BOOTED_IMAGE, ConfigSet, FAILURE, IDLE, INSTANCE_NAMESPACE, INSTANCE_NODE, Os,
+    OsInstance, OsSpec, ROLLBACK, STAGED,
 };
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::drain::drain;
-use super::host::{self, Host, Verb};
+use super::host::{self, Host, HostCommand, Verb};
 use super::step::{self, Step};
-use crate::guest::{NodePatch, SlimNode};
+use crate::guest::{BootedImage, NodePatch, SlimNode};
 use crate::k8s::decode::Revisions;
 use crate::k8s::{
     Action, Change, Client, Driver, Error, Key, Observed, Reconciler, Selector, Timing, Watcher, path, write,
@@ -25,6 +25,8 @@ use crate::k8s::{
 use crate::message::printable;
 
 const FIELD_MANAGER: &str = "plimsoll-agent";
+/// How soon a host that could not tell its booted image is asked again.
+const STATUS_RETRY: Duration = Duration::from_secs(15);
 
 pub struct Agent {
     pub client: Client,
@@ -32,6 +34,8 @@ pub struct Agent {
     /// The running kernel's own. After a reboot, the Node shows the old one until the kubelet reports.
     pub boot_id: String,
     pub host: Box<dyn Host>,
+    /// The host, if it can say which image it has booted.
+    pub status: Option<HostCommand>,
     pub drain_timeout: Duration,
     pub reboot_timeout: Duration,
     pub host_timeout: Duration,
@@ -56,6 +60,14 @@ impl Reconciler for StepReconciler<'_> {
 
     async fn reconcile(&mut self) -> Result<Action, Error> {
         let Some(snapshot) = self.agent.read().await? else { return Ok(Action::await_change()) };
+        let report = self.agent.booted_image(&snapshot).await;
+        let status_retry =
+            report.as_ref().filter(|report| report.digest.is_empty()).map(|_| Instant::now() + STATUS_RETRY);
+        let reported =
+            snapshot.instance.marked(BOOTED_IMAGE, report.map(|report| json!(report).to_string()).as_deref());
+        if self.agent.store(&snapshot.instance, &reported).await? {
+            return Ok(Action::await_change().wrote(true).requeue_at(Some(Instant::now())));
+        }
         let reboot_deadline = match snapshot.step {
             Step::AwaitReboot(left) => left.to_std().ok().map(|left| Instant::now() + left),
             _ => None,
@@ -65,6 +77,7 @@ impl Reconciler for StepReconciler<'_> {
         Ok(Action::await_change()
             .wrote(wrote)
             .requeue_at(reboot_deadline)
+            .requeue_at(status_retry)
             .requeue_at(wrote.then(Instant::now)))
     }
 
@@ -130,11 +143,25 @@ impl Agent {
         Ok(Some(Snapshot { node, instance, os: os.unwrap_or_default(), step }))
     }
 
+    /// The host is asked once in each boot, and again while it cannot tell.
+    async fn booted_image(&self, Snapshot { node, instance, .. }: &Snapshot) -> Option<BootedImage> {
+        let host = self.status.as_ref()?;
+        if let Some(stored) = BootedImage::of(instance).filter(|stored| stored.is_current(node)) {
+            return Some(stored);
+        }
+        let report = host.booted_image().await;
+        let report =
+            report.inspect_err(|cause| tracing::warn!(%cause, "the host cannot tell its booted image"));
+        Some(BootedImage { boot_id: node.status.node_info.boot_id.clone(), ..report.unwrap_or_default() })
+    }
+
     async fn create_instance(&self, node: &SlimNode) -> Result<(), Error> {
+        // From the start, so that the node is never judged by its osImage alone.
+        let annotations = self.status.as_ref().map(|_| json!({BOOTED_IMAGE: "{}"}));
         let labels = Selector::is_label_value(&self.node).then(|| json!({INSTANCE_NODE: self.node}));
         let instance = json!({
             "apiVersion": OsInstance::api_version(&()), "kind": OsInstance::kind(&()),
-            "metadata": {"name": self.node, "labels": labels, "ownerReferences": [node.as_owner()]},
+            "metadata": {"name": self.node, "labels": labels, "annotations": annotations, "ownerReferences": [node.as_owner()]},
             "spec": {"nodestatus": IDLE},
         });
         self.client

@@ -6,7 +6,7 @@ use plimsoll_api::os_rollout::{
 };
 
 use super::host::image_request;
-use crate::guest::{NodePatch, SlimNode};
+use crate::guest::{BootedImage, ImageMatch, NodePatch, SlimNode};
 use crate::k8s::sha256;
 use crate::message::quote;
 
@@ -72,13 +72,18 @@ pub fn next(
         return Step::Rest;
     }
     let running = &node.status.node_info.os_image;
-    let has_image = *running == os.osversion;
+    let has_image = match ImageMatch::of(node, Some(instance), os) {
+        ImageMatch::Same | ImageMatch::SameName => true,
+        ImageMatch::Different => false,
+        // After a reboot, the controller's timeout ends this wait.
+        ImageMatch::Unreported if was_activated_for(instance, os) => return Step::Rest,
+        ImageMatch::Unreported => false,
+    };
     if !has_image && was_activated_for(instance, os) {
-        return Step::Fail(format!(
-            "after its reboot it runs {}, not {}",
-            quote(running),
-            quote(&os.osversion)
-        ));
+        return Step::Fail(match BootedImage::of(instance).filter(|_| *running == os.osversion) {
+            Some(booted) => format!("after its reboot it runs another image, {}", quote(&booted.digest)),
+            None => format!("after its reboot it runs {}, not {}", quote(running), quote(&os.osversion)),
+        });
     }
     // The opstype has been edited since the node was assigned.
     if is_config != (os.opstype == CONFIG) {

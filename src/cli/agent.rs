@@ -31,6 +31,9 @@ pub struct AgentArgs {
     /// Instead, a program that takes configure, prepare, upgrade or rollback, and JSON on standard input
     #[arg(long, value_name = "PATH", conflicts_with = "os_agent_socket")]
     host_command: Option<PathBuf>,
+    /// That program also takes `status`, and prints the booted image and digest [default: on if it is named bootc-host]
+    #[arg(long, requires = "host_command")]
+    host_reports_image: bool,
     /// How long a drain may take before the node fails
     #[arg(long, default_value = "15m", value_name = "DURATION", value_parser = period)]
     drain_timeout: Duration,
@@ -48,10 +51,14 @@ pub struct AgentArgs {
 
 pub async fn run_agent(args: AgentArgs) -> Result<()> {
     let stop = daemon::stop_requested()?;
-    let host: Box<dyn Host> = match args.host_command {
-        Some(program) => Box::new(HostCommand(
-            program.canonicalize().with_context(|| format!("--host-command {}", program.display()))?,
-        )),
+    let is_bootc = args.host_command.as_ref().is_some_and(|program| program.ends_with("bootc-host"));
+    let find = |program: PathBuf| {
+        program.canonicalize().with_context(|| format!("--host-command {}", program.display()))
+    };
+    let program = args.host_command.map(find).transpose()?;
+    let status = program.clone().filter(|_| is_bootc || args.host_reports_image).map(HostCommand);
+    let host: Box<dyn Host> = match program {
+        Some(program) => Box::new(HostCommand(program)),
         None => Box::new(OsAgentSocket(args.os_agent_socket)),
     };
     let AgentArgs { node_name: node, drain_timeout, reboot_timeout, host_timeout, .. } = args;
@@ -62,6 +69,7 @@ pub async fn run_agent(args: AgentArgs) -> Result<()> {
         client: args.connection.connect()?.client,
         node,
         host,
+        status,
         drain_timeout,
         reboot_timeout,
         host_timeout,

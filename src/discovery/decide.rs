@@ -50,6 +50,16 @@ pub fn decide<'a>(
     }
 }
 
+/// A source that should have a HostedCluster, but whose name another provider's cluster has taken.
+pub fn shadowed<'a>(
+    sources: &'a View<Source>,
+    providers: &[Provider],
+    hc: &HostedCluster,
+) -> Option<&'a Source> {
+    let owner = SourceRecord::if_owned(hc)?.provider;
+    sources.objects.iter().find(|source| source.is_wanted(providers) && source.provider < owner)
+}
+
 fn with_source(mut hc: HostedCluster, source: &Source, last: Option<&SourceRecord>) -> Box<HostedCluster> {
     let copied = Vec::from_iter(source.labels.iter().filter(|(key, _)| is_copied(key)));
     let labels = hc.labels_mut();

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use plimsoll_api::HostedCluster;
 use serde_json::json;
 
-use self::decide::{Step, decide};
+use self::decide::{Step, decide, shadowed};
 use crate::k8s::events::{Event, EventRecorder};
 use crate::k8s::optional::{self, Followed};
 use crate::k8s::{Action, Driver, Error, PriorityClients, Reconciler, Tracked, path, write};
@@ -85,7 +85,7 @@ impl<'a> Discovery<'a> {
             uid: Some(source.uid.clone()),
             ..ObjectReference::default()
         };
-        self.events.record_on(&self.clients.events, subject, event);
+        self.events.record_once(&self.clients.events, subject, event);
     }
 }
 
@@ -97,6 +97,10 @@ impl Reconciler for Discovery<'_> {
         let hc = self.hc.read();
         let Some(sources) = self.sources.as_mut().map(Followed::read) else { return Ok(action) };
         let hc = hc.as_deref().map(|hc| &hc.object);
+        if let Some(source) = hc.and_then(|hc| shadowed(&sources, self.providers, hc)) {
+            let message = "The HostedCluster of this name belongs to another provider's cluster, so this one is not judged.";
+            self.explain(source, Event::warning("HostedClusterExists", message));
+        }
         let wrote = match (decide(self.hc.key(), &sources, self.providers, hc), hc) {
             (Step::Create(source, new), _) => self.create(source, &new).await?,
             (Step::Update(wanted), Some(hc)) => {

@@ -1,6 +1,7 @@
 //! One guest's connection: its kubeconfig, the Node watch that its controllers share, and whether it answers.
 
 mod api_servers;
+mod booted_image;
 mod credentials;
 mod groupings;
 pub mod kubeconfig;
@@ -13,6 +14,7 @@ mod secret_changes;
 mod slim_node;
 
 pub use api_servers::ServerVersion;
+pub use booted_image::{BootedImage, ImageMatch};
 pub use credentials::{Credentials, SecretRef, Source, Unusable};
 pub use node::{NodeDecoder, list_nodes};
 pub use node_patch::NodePatch;

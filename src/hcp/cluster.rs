@@ -21,7 +21,9 @@ use crate::shard::lease::hcco_lease;
 /// Returns once the cluster is gone, with its control plane and its source.
 pub async fn run(fleet: &Fleet, key: &Key) {
     let discover = async {
-        let Some(sources) = &fleet.sources else { return std::future::pending().await };
+        let Some(sources) = fleet.sources.as_ref().filter(|_| !fleet.providers.is_empty()) else {
+            return std::future::pending().await;
+        };
         let clients = &fleet.environment.clients;
         Box::pin(Discovery::run(clients, &fleet.providers, sources.track(key), fleet.clusters.track(key)))
             .await

@@ -32,6 +32,8 @@ pub struct Fleet {
     pub sources: Option<Rc<ClusterIndex<Source>>>,
     /// Those whose clusters are discovered.
     pub providers: Vec<Provider>,
+    /// Those whose clusters are in `sources`.
+    pub watched_providers: Vec<Provider>,
     /// The namespaces of the clusters to serve. Empty means all.
     pub namespaces: Vec<String>,
     /// Present when guests' controllers run in processes of their own.

@@ -11,7 +11,8 @@ use crate::providers::Source;
 
 pub fn has_work(fleet: &Fleet, key: &Key) -> bool {
     let in_scope = fleet.namespaces.is_empty() || fleet.namespaces.contains(&key.namespace);
-    let has_source = || fleet.sources.as_ref().is_some_and(|sources| !sources.view(key).objects.is_empty());
+    let sources = fleet.sources.as_ref().filter(|_| !fleet.providers.is_empty());
+    let has_source = || sources.is_some_and(|sources| !sources.view(key).objects.is_empty());
     in_scope && (fleet.clusters.get(key).is_some() || orphan(fleet, key).is_some() || has_source())
 }
 

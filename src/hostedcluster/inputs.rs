@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::k8s::optional::{Followed, View};
 use crate::kubelet::Pools;
 use crate::mode::{set_stored_inherited, set_stored_pools, stored_inherited};
-use crate::providers::{self, Phase, Provider, Role, Source};
+use crate::providers::{self, Provider, Role, Source};
 use crate::settings::{FromPolicies, FromProvider, Inherited, Policy, SourceRecord, excluded_pools};
 
 /// A timer runs on another clock than a schedule, so a long wait is checked now and then.
@@ -94,13 +94,11 @@ fn from_provider(
     // A phase that discovery does not keep current could silence the cluster for ever.
     let sources =
         sources.filter(|_| providers.contains(&record.provider) && SourceRecord::if_owned(hc).is_some());
-    let phase = sources.and_then(|view| {
-        let is_there = view.objects.iter().any(|source| source.uid == record.uid);
-        match (is_there, view.is_unreadable(record.provider.kind())) {
-            (true, _) | (_, true) => record.phase,
-            (false, false) => Some(Phase::Deleting),
-        }
-    });
+    let is_listed = |view: &View<Source>| {
+        !view.is_unreadable(record.provider.kind())
+            && view.objects.iter().any(|source| source.uid == record.uid)
+    };
+    let phase = record.phase.filter(|_| sources.is_some_and(is_listed));
     FromProvider { kubeconfig_secret: Some(record.kubeconfig_secret), skew_limit: record.skew_limit, phase }
 }
 
@@ -126,8 +124,8 @@ mod tests {
             (&json!({}), &unlisted, "None Some(9) None"),
             (&json!({}), &empty, "None None None"),
             (&discovered, &listed, "Some(\"s\") Some(1) Some(Asleep)"),
-            (&discovered, &unlisted, "Some(\"s\") Some(1) Some(Asleep)"),
-            (&discovered, &empty, "Some(\"s\") Some(1) Some(Deleting)"),
+            (&discovered, &unlisted, "Some(\"s\") Some(1) None"),
+            (&discovered, &empty, "Some(\"s\") Some(1) None"),
             (&discovered, &None, "Some(\"s\") Some(1) None"),
         ] {
             let last = FromProvider { skew_limit: Some(9), ..FromProvider::default() };

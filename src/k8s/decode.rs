@@ -73,17 +73,22 @@ impl<K: Resource + Serialize + DeserializeOwned> Observed<K> {
     }
 }
 
-/// Only the metadata of a `K`. kube's `PartialObjectMeta` would buffer the fields that it skips.
+/// Only the metadata of a `K`, and what an `S` keeps of its status. kube's `PartialObjectMeta` would buffer the fields that it skips.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(bound = "")]
-pub struct MetadataOf<K> {
+#[serde(bound(serialize = "S: Serialize", deserialize = "S: Deserialize<'de> + Default"))]
+pub struct MetadataOf<K, S = NoStatus> {
     #[serde(default)]
     pub metadata: ObjectMeta,
+    #[serde(default)]
+    pub status: S,
     #[serde(skip)]
     kind: PhantomData<K>,
 }
 
-impl<K: Resource<DynamicType = ()>> Resource for MetadataOf<K> {
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NoStatus {}
+
+impl<K: Resource<DynamicType = ()>, S> Resource for MetadataOf<K, S> {
     type DynamicType = ();
     type Scope = K::Scope;
 

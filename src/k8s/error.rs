@@ -83,7 +83,12 @@ impl Error {
 
     /// Whether the server's message, which a guest's error never shows, holds `text`.
     pub fn mentions(&self, text: &str) -> bool {
-        matches!(self, Self::Refused(refusal) if refusal.message.contains(text))
+        self.server_message().contains(text)
+    }
+
+    /// For deciding what to do. It must not be shown.
+    pub fn server_message(&self) -> &str {
+        if let Self::Refused(refusal) = self { &refusal.message } else { "" }
     }
 
     pub fn retry_after(&self) -> Option<Duration> {

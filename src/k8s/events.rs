@@ -10,7 +10,7 @@ use kube::Resource;
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::{Client, RateLimit, conditions, path};
+use super::{Client, RateLimit, conditions, path, sha256};
 use crate::message::printable;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +30,7 @@ impl Event {
     }
 
     /// Logs it, and records it on `subject`. A failure is only logged.
-    fn publish(self, client: Client, subject: ObjectReference) -> impl Future<Output = ()> {
+    fn publish(self, client: Client, subject: ObjectReference, suffix: String) -> impl Future<Output = ()> {
         let message = printable(&self.message, 1023);
         let Self { warning, reason, .. } = self;
         tracing::info!(reason, "{message}");
@@ -40,7 +40,7 @@ impl Event {
             let name = subject.name.as_deref().unwrap_or_default();
             let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
             let event = json!({
-                "metadata": {"name": format!("{stem}.{:x}", now.timestamp_nanos_opt().unwrap_or_default())},
+                "metadata": {"name": format!("{stem}.{suffix}")},
                 "involvedObject": subject,
                 "type": if warning { "Warning" } else { "Normal" },
                 "reason": reason,
@@ -52,6 +52,7 @@ impl Event {
             });
             if let Err(error) =
                 client.create(&path::collection::<core::Event>(namespace), "plimsoll", &event).await
+                && !error.is_conflict()
             {
                 tracing::warn!(%error, "could not record an Event");
             }
@@ -85,10 +86,17 @@ impl EventRecorder {
 
     /// Drops the Event, and its log line, if there have been too many.
     pub fn record<K: Resource<DynamicType = ()>>(&self, client: &Client, object: &K, event: Event) {
-        self.record_on(client, object.object_ref(&()), event);
+        let suffix = format!("{:x}", Utc::now().timestamp_nanos_opt().unwrap_or_default());
+        self.enqueue(client, object.object_ref(&()), event, suffix);
     }
 
-    pub fn record_on(&self, client: &Client, subject: ObjectReference, event: Event) {
+    /// Under a name that follows from its content, so that a restart does not repeat it.
+    pub fn record_once(&self, client: &Client, subject: ObjectReference, event: Event) {
+        let suffix = sha256(format!("{:?} {}", subject.uid, event.message))[..16].to_owned();
+        self.enqueue(client, subject, event, suffix);
+    }
+
+    fn enqueue(&self, client: &Client, subject: ObjectReference, event: Event, suffix: String) {
         let fields = [&subject.namespace, &subject.name, &subject.uid, &subject.resource_version];
         let is_oversized = fields.into_iter().flatten().any(|field| field.len() > MAX_REFERENCE_FIELD_BYTES);
         let mut rate_limit = self.rate_limit.borrow_mut();
@@ -96,6 +104,6 @@ impl EventRecorder {
             return;
         }
         rate_limit.spend(EVENT_COST);
-        _ = self.queue.try_send(Box::pin(event.publish(client.clone(), subject)));
+        _ = self.queue.try_send(Box::pin(event.publish(client.clone(), subject, suffix)));
     }
 }

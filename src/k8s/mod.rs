@@ -46,4 +46,4 @@ pub use reconcile::{Action, Driver, Failure, Reconciler};
 pub use selector::{InvalidSelector, Selector};
 pub use tls::crypto_provider;
 pub use watch_health::{HealthChanges, WatchHealth};
-pub use watcher::{Change, Decoder, MAX_ITEMS, Timing, Watcher};
+pub use watcher::{Change, Decoder, MAX_ITEMS, Timing, Watcher, last_state};

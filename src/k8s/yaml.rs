@@ -1,6 +1,7 @@
 //! YAML and JSON files, as kubectl reads them.
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, MessageFormatter, UserMessageFormatter};
 
@@ -15,6 +16,8 @@ pub enum InvalidFile {
     Json { line: u64, cause: String },
     #[error("invalid YAML at line {line}: {cause}")]
     Yaml { line: u64, cause: String },
+    #[error("at line {line}, it has too many values, nests too deeply, or its aliases expand too far")]
+    TooLarge { line: u64 },
 }
 
 impl InvalidFile {
@@ -26,11 +29,11 @@ impl InvalidFile {
     }
 
     pub fn yaml(error: &serde_saphyr::Error, lines_before: u64) -> Self {
-        let cause = match error.without_snippet() {
-            serde_saphyr::Error::Budget { .. } => "it nests too deeply, or its aliases expand too far".into(),
-            error => printable(&UserMessageFormatter.format_message(error), 200),
-        };
-        Self::Yaml { line: lines_before + error.location().map_or(1, |location| location.line()), cause }
+        let line = lines_before + error.location().map_or(1, |location| location.line());
+        match error.without_snippet() {
+            serde_saphyr::Error::Budget { .. } => Self::TooLarge { line },
+            error => Self::Yaml { line, cause: printable(&UserMessageFormatter.format_message(error), 200) },
+        }
     }
 }
 
@@ -56,19 +59,24 @@ pub fn documents(text: &str) -> Result<Vec<Value>, InvalidFile> {
 
 /// `max_values` counts YAML's values, with aliases expanded.
 pub fn documents_within(text: &str, max_values: usize) -> Result<Vec<Value>, InvalidFile> {
-    let text = text.trim_start_matches('\u{feff}');
-    let as_yaml = || serde_saphyr::from_multiple_with_options(text, options(max_values, text.len()));
-    let mut documents: Vec<Value> = if text.trim_start().starts_with('{') {
-        // A JSON stream needs no separators. What only looks like one may still be flow-style YAML.
-        let as_json: Result<_, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
-        as_json.or_else(|error| as_yaml().map_err(|_| InvalidFile::json(&error, 0)))?
-    } else {
-        as_yaml().map_err(|error| InvalidFile::yaml(&error, 0))?
-    };
+    let mut documents: Vec<Value> = documents_as(text, max_values)?;
     documents.retain(|document| {
         !document.is_null() && document.as_object().is_none_or(|fields| !fields.is_empty())
     });
     Ok(documents)
+}
+
+/// Every document, as a `T`.
+pub fn documents_as<T: DeserializeOwned>(text: &str, max_values: usize) -> Result<Vec<T>, InvalidFile> {
+    let text = text.trim_start_matches('\u{feff}');
+    let as_yaml = || serde_saphyr::from_multiple_with_options(text, options(max_values, text.len()));
+    if text.trim_start().starts_with('{') {
+        // A JSON stream needs no separators. What only looks like one may still be flow-style YAML.
+        let as_json: Result<_, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
+        as_json.or_else(|error| as_yaml().map_err(|_| InvalidFile::json(&error, 0)))
+    } else {
+        as_yaml().map_err(|error| InvalidFile::yaml(&error, 0))
+    }
 }
 
 pub fn options(max_values: usize, bytes: usize) -> serde_saphyr::Options {
@@ -118,8 +126,8 @@ mod tests {
             ("a: 1\nb: ]", "invalid YAML at line 2"),
             ("{\n\"a\": ", "invalid JSON at line 2"),
             ("a: .inf", "invalid YAML at line 1"),
-            (&bomb, "invalid YAML"),
-            (&"[".repeat(200), "invalid YAML"),
+            (&bomb, "at line"),
+            (&"[".repeat(200), "at line"),
         ] {
             let error = documents(text).unwrap_err().to_string();
             assert!(error.starts_with(start) && !error.contains('_') && !error.contains("Policy"), "{error}");

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::rc::Rc;
 
+use clap::ValueEnum;
 use futures::future::{LocalBoxFuture, select_all};
 use k8s_openapi::api::coordination::v1::Lease;
 use plimsoll_api::{HostedCluster, HostedControlPlane};
@@ -56,15 +57,23 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
     );
     let (candidates, queue) = mpsc::unbounded_channel();
     let discovered = candidates.clone();
+    let discovers = is_on(Gate::ClusterDiscovery);
+    let providers = if discovers { options.providers } else { Vec::new() };
+    // A HostedCluster that was written by hand has its provider's skew limit too.
+    let reads_skew_limits = is_on(Gate::NodePools) && environment.mode.discovers_clusters();
+    let is_watched =
+        |provider: &Provider| providers.contains(provider) || reads_skew_limits && provider.may_limit_skew();
+    let watched: Vec<Provider> = Provider::value_variants().iter().copied().filter(is_watched).collect();
     let fleet = Rc::new(Fleet {
         environment,
         clusters: Index::new(),
         control_planes: Index::new(),
         pools: is_on(Gate::NodePools).then(|| ClusterIndex::new(|_| {})),
         policies: is_on(Gate::KubeletPolicy).then(|| ClusterIndex::new(|_| {})),
-        sources: is_on(Gate::ClusterDiscovery)
+        sources: (!watched.is_empty())
             .then(|| ClusterIndex::new(move |key| _ = discovered.send(key.clone()))),
-        providers: options.providers,
+        providers,
+        watched_providers: watched,
         namespaces: options.namespaces,
         hcco_leases: options.external_hcco.then(Index::new),
         upgrade_guard: options.upgrade_guard.filter(|_| is_on(Gate::MinimumKubeletVersion)),

@@ -30,7 +30,7 @@ pub fn follow<'a>(
             }
         }
         if let Some(sources) = &fleet.sources {
-            for provider in &fleet.providers {
+            for provider in &fleet.watched_providers {
                 watches.push(Box::pin(optional::follow(client, sources, provider.kind(), namespace, grace)));
             }
         }

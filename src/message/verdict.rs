@@ -114,6 +114,9 @@ reasons! {
     InvalidRollout = INVALID_ROLLOUT,
     InvalidModule = INVALID_MODULE,
     VolumeFailed = VOLUME_FAILED,
+    DriverNotReady = DRIVER_NOT_READY,
+    WorkerFailing = WORKER_FAILING,
+    BootedImageUnknown = BOOTED_IMAGE_UNKNOWN,
 }
 
 impl Reason {

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use oci_client::secrets::RegistryAuth;
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::registry::ResolvedImage;
+use super::registry::pull_secret::Login;
+use super::registry::{ResolvedImage, Unavailable};
 use super::{Files, Image, Payload, Registries, load};
 
 const PULL_TIMEOUT: Duration = Duration::from_secs(600);
@@ -59,7 +59,7 @@ impl CachedError {
 type Parsed = Result<Arc<Payload>, CachedError>;
 
 struct FailedPull {
-    at: Instant,
+    until: Instant,
     error: CachedError,
 }
 
@@ -93,6 +93,11 @@ pub struct Fetched {
     _slot: Rc<OnceCell<Parsed>>,
 }
 
+/// How long the registry asked us to wait, if [`Cache::fetch`] failed for that.
+pub fn retry_after(error: &anyhow::Error) -> Option<Duration> {
+    error.downcast_ref::<Unavailable>()?.retry_after
+}
+
 impl Cache {
     pub fn new(registries: Registries) -> Self {
         Self {
@@ -104,20 +109,20 @@ impl Cache {
         }
     }
 
-    /// `login` must be able to read the image's manifest, even if the payload is cached.
-    pub async fn fetch(&self, image: &Image, login: RegistryAuth, profile: Option<&str>) -> Result<Fetched> {
+    /// One of `logins` must be able to read the image's manifest, even if the payload is cached.
+    pub async fn fetch(&self, image: &Image, logins: &[Login], profile: Option<&str>) -> Result<Fetched> {
         self.registries.check(image)?;
-        let resolved = self.resolve(image, login).await?;
+        let resolved = self.resolve(image, logins).await?;
         let slot = self.parsed.slot(format!("{} {profile:?}", resolved.image.whole()));
         let parsed = slot.get_or_try_init(|| self.parse(&resolved, profile)).await?;
         let payload = parsed.clone()?;
         Ok(Fetched { digest: resolved.digest, payload, _slot: slot })
     }
 
-    async fn resolve(&self, image: &Image, login: RegistryAuth) -> Result<ResolvedImage> {
+    async fn resolve(&self, image: &Image, logins: &[Login]) -> Result<ResolvedImage> {
         let limits = self.limits_for(image);
         let _permit = limits.logins.acquire().await;
-        self.registries.resolve(image, login).await
+        self.registries.resolve(image, logins).await
     }
 
     /// The outer error is a failed pull, which a later call may retry.
@@ -140,7 +145,8 @@ impl Cache {
         let pulled = tokio::time::timeout(PULL_TIMEOUT, resolved.pull()).await;
         let pulled = pulled.context("the pull took more than ten minutes").flatten();
         if let Err(error) = &pulled {
-            let failure = FailedPull { at: Instant::now(), error: CachedError::of(error) };
+            let ttl = retry_after(error).unwrap_or(FAILURE_TTL);
+            let failure = FailedPull { until: Instant::now() + ttl, error: CachedError::of(error) };
             self.failed_pulls.borrow_mut().insert(name, failure);
         }
         pulled.map(Arc::new)
@@ -148,7 +154,7 @@ impl Cache {
 
     fn recent_failure(&self, name: &str) -> Option<CachedError> {
         let mut failed_pulls = self.failed_pulls.borrow_mut();
-        failed_pulls.retain(|_, failure| failure.at.elapsed() < FAILURE_TTL);
+        failed_pulls.retain(|_, failure| Instant::now() < failure.until);
         failed_pulls.get(name).map(|failure| failure.error.clone())
     }
 

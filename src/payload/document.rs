@@ -61,6 +61,12 @@ impl Document {
         self.manifest.object()["metadata"]["annotations"][name].as_str()
     }
 
+    /// Whether other objects may need it to exist first.
+    pub(super) fn is_prerequisite(&self) -> bool {
+        self.action != Action::Delete
+            && (self.id.is_definition() || self.id.group_kind() == ("", "Namespace"))
+    }
+
     /// Whether it is a Job that the cluster deletes once it has finished.
     pub(super) fn expires(&self) -> bool {
         self.id.group_kind() == JOB && !self.manifest.object()["spec"]["ttlSecondsAfterFinished"].is_null()

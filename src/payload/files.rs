@@ -11,6 +11,8 @@ use crate::message::quote;
 
 const MAX_BYTES: usize = 64 << 20;
 const MAX_FILES: usize = 10_000;
+/// It also ends a loop of links.
+const MAX_DEPTH: usize = 6;
 
 /// By path from the root, in byte order. `None` is a link or device, which is never followed.
 #[derive(Default)]
@@ -45,11 +47,13 @@ impl Files {
     pub fn from_directory(root: &Path) -> Result<Self> {
         let root = root.canonicalize().with_context(|| format!("cannot read {}", root.display()))?;
         let mut files = Self::default();
-        files.add_folder(&root, "")?;
+        // The current layout ignores subfolders. In a plain payload, a manifest in a deep one is an error.
+        let depth = if root.join("release-manifests").is_dir() { 1 } else { MAX_DEPTH };
+        files.add_folder(&root, "", depth)?;
         Ok(files)
     }
 
-    fn add_folder(&mut self, root: &Path, prefix: &str) -> Result<()> {
+    fn add_folder(&mut self, root: &Path, prefix: &str, depth: usize) -> Result<()> {
         let entries = std::fs::read_dir(root.join(prefix))
             .with_context(|| format!("cannot read the folder {}", quote(prefix)))?;
         for entry in entries {
@@ -60,8 +64,8 @@ impl Files {
             }
             let path = format!("{prefix}{name}");
             match entry.path().canonicalize().ok().filter(|target| target.starts_with(root)) {
-                Some(target) if target.is_dir() && path.matches('/').count() < 2 => {
-                    self.add_folder(root, &format!("{path}/"))?
+                Some(target) if target.is_dir() && depth > 0 => {
+                    self.add_folder(root, &format!("{path}/"), depth - 1)?
                 }
                 Some(target) if target.is_file() => {
                     let file = std::fs::File::open(target)
@@ -87,6 +91,6 @@ impl Files {
     }
 }
 
-pub(super) fn is_manifest(path: &str) -> bool {
+pub(super) fn has_manifest_extension(path: &str) -> bool {
     [".yaml", ".yml", ".json"].iter().any(|extension| path.ends_with(extension))
 }

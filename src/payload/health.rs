@@ -26,7 +26,7 @@ fn pods(job: &Value, state: &str) -> u64 {
     job["status"][state].as_u64().unwrap_or(0)
 }
 
-fn has_succeeded(job: &Value) -> bool {
+pub fn has_succeeded(job: &Value) -> bool {
     let completions = job["spec"]["completions"].as_u64().unwrap_or(1);
     let enough_pods_succeeded = pods(job, "active") == 0 && pods(job, "succeeded") >= completions;
     has_condition(job, "Complete", "True") || enough_pods_succeeded

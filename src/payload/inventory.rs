@@ -1,7 +1,6 @@
 //! The record of what has been applied, which tells a later release what to prune.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
@@ -9,7 +8,8 @@ use plimsoll_api::annotations::{MANAGED_BY, PLIMSOLL, PRUNE};
 use serde_json::{Value, json};
 
 use super::identity::Identity;
-use super::{Action, Document, FIELD_MANAGER};
+use super::jobs::JobRuns;
+use super::{FIELD_MANAGER, Obstacle};
 use crate::k8s::apply::{Applier, Discovery, Manifest, ObjectId, Ownership, uid_of};
 use crate::k8s::decode::Objects;
 use crate::k8s::{Client, Decoder, Error, Key, Watcher, path};
@@ -29,7 +29,7 @@ const NEVER_PRUNED: [(&str, &str); 4] = [
 /// A ConfigMap in the cluster that it describes.
 pub struct Inventory(Key);
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     /// What the last complete pass applied.
     pub applied: BTreeSet<ObjectId>,
@@ -37,6 +37,9 @@ pub struct Record {
     pub pending: BTreeSet<ObjectId>,
     /// Whether any pass has completed, which makes the next release an update.
     pub has_completed: bool,
+    /// Those that have been enabled implicitly.
+    pub capabilities: BTreeSet<String>,
+    pub jobs: JobRuns,
 }
 
 impl Record {
@@ -49,13 +52,17 @@ impl Record {
         let unreadable = || Error::Malformed("an inventory that this release can read");
         let applied = entry("objects").ok_or_else(unreadable)?;
         let pending = entry("pending").ok_or_else(unreadable)?;
-        if entry("format") != Some(FORMAT) || applied.len() + pending.len() > MAX_BYTES {
+        let bytes: usize = map.data.iter().flatten().map(|(_, value)| value.len()).sum();
+        if entry("format") != Some(FORMAT) || bytes > MAX_BYTES {
             return Err(unreadable());
         }
         Ok(Self {
             applied: serde_json::from_str(applied).map_err(|_| unreadable())?,
             pending: serde_json::from_str(pending).map_err(|_| unreadable())?,
             has_completed: entry("completed") == Some("true"),
+            capabilities: serde_json::from_str(entry("capabilities").unwrap_or("[]"))
+                .map_err(|_| unreadable())?,
+            jobs: serde_json::from_str(entry("jobs").unwrap_or("{}")).map_err(|_| unreadable())?,
         })
     }
 }
@@ -72,16 +79,8 @@ impl Inventory {
         Self(Key::new("kube-system", format!("{PREFIX}{name}")))
     }
 
-    pub fn key(&self) -> &Key {
-        &self.0
-    }
-
-    pub fn entries(documents: &[Arc<Document>]) -> BTreeSet<ObjectId> {
-        documents
-            .iter()
-            .filter(|document| document.action != Action::Delete)
-            .map(|document| document.id.clone())
-            .collect()
+    pub fn obstacle(&self, error: Error) -> Obstacle {
+        Obstacle::request_failed(format!("The inventory, ConfigMap {}", self.0), error)
     }
 
     pub async fn read(&self, client: &Client) -> Result<Record, Error> {
@@ -92,13 +91,20 @@ impl Inventory {
     }
 
     pub async fn write(&self, client: &Client, record: &Record) -> Result<(), Error> {
+        let mut data = json!({
+            "format": FORMAT, "completed": record.has_completed.to_string(),
+            "objects": json!(record.applied).to_string(), "pending": json!(record.pending).to_string(),
+        });
+        if !record.capabilities.is_empty() {
+            data["capabilities"] = json!(json!(record.capabilities).to_string());
+        }
+        if record.jobs != JobRuns::default() {
+            data["jobs"] = json!(json!(record.jobs).to_string());
+        }
         let manifest = Manifest::new(json!({
             "apiVersion": "v1", "kind": "ConfigMap",
             "metadata": {"namespace": self.0.namespace, "name": self.0.name, "labels": {MANAGED_BY: PLIMSOLL}},
-            "data": {
-                "format": FORMAT, "completed": record.has_completed.to_string(),
-                "objects": json!(record.applied).to_string(), "pending": json!(record.pending).to_string(),
-            },
+            "data": data,
         }));
         let applier = Applier { client, manager: "plimsoll-inventory" };
         applier.apply(&path::object::<ConfigMap>(&self.0), &manifest, Ownership::Shared).await?;
@@ -216,7 +222,7 @@ mod tests {
             });
             Record::stored_in(&serde_json::from_value(json!({"data": data})).unwrap())
         };
-        let Record { applied, pending, has_completed } = read("1").unwrap();
+        let Record { applied, pending, has_completed, .. } = read("1").unwrap();
         let names = [applied, pending].map(|objects| Vec::from_iter(objects.iter().map(ToString::to_string)));
         assert_eq!(names, [["ConfigMap ns/a"], ["Namespace b"]]);
         assert!(has_completed && read("2").is_err());

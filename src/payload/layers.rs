@@ -2,16 +2,31 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
 
 use anyhow::{Result, bail, ensure};
 
-use super::files::{Files, is_manifest};
+use super::files::{Files, has_manifest_extension};
 use crate::message::quote;
 
 const MAX_UNPACKED_BYTES: u64 = 4 << 30;
 /// `tar` reads long names and other headers into memory, so they get a limit of their own.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// 64 MiB. The decoder holds a whole window in memory.
+const MAX_ZSTD_WINDOW_LOG: u32 = 26;
+/// eStargz's table of contents.
+const STARGZ_INDEX: &str = "stargz.index.json";
+
+/// The errors of `tar` quote the layer, so each is replaced by one of these.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum LayerError {
+    #[error("it was cut short, or does not match its digest and size")]
+    Mismatch,
+    #[error("a header exceeds 1 MiB")]
+    HeaderTooLarge,
+    #[error("it is not a valid tar archive: plain, gzip, or zstd with a window of up to 64 MiB")]
+    Malformed,
+}
 
 /// A reader whose limit can be reset while `tar` holds it.
 struct LimitedReader<'a, R> {
@@ -23,7 +38,7 @@ impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         let Some(remaining) = self.remaining.get().checked_sub(count as u64) else {
-            return Err(io::Error::other("a header exceeds 1 MiB"));
+            return Err(io::Error::other(LayerError::HeaderTooLarge));
         };
         self.remaining.set(remaining);
         Ok(count)
@@ -31,12 +46,38 @@ impl<R: Read> Read for LimitedReader<'_, R> {
 }
 
 impl Files {
+    /// A layer that is no archive is the single file `title`, as ORAS pushes one.
+    pub(super) fn add_layer(&mut self, layer: impl Read, title: Option<&str>) -> Result<()> {
+        self.read_layer(layer, title).map_err(|error| match error.downcast_ref::<io::Error>() {
+            Some(error) => {
+                let ours = error.get_ref().and_then(|cause| cause.downcast_ref::<LayerError>());
+                ours.copied().unwrap_or(LayerError::Malformed).into()
+            }
+            None => error,
+        })
+    }
+
     /// Reads `layer` to its very end, because its digest is only checked there.
-    pub(super) fn add_layer(&mut self, layer: impl Read) -> Result<()> {
-        let mut layer = BufReader::new(layer);
-        match layer.fill_buf()? {
-            [0x1f, ..] => self.unpack(flate2::bufread::MultiGzDecoder::new(&mut layer))?,
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => bail!("it is compressed with zstd, and only gzip is supported"),
+    fn read_layer(&mut self, mut layer: impl Read, title: Option<&str>) -> Result<()> {
+        // Media types cannot be relied on: ORAS calls any file a tar.
+        let mut start = Vec::new();
+        layer.by_ref().take(512).read_to_end(&mut start)?;
+        let is_tar =
+            start.get(257..262) == Some(b"ustar") || title.is_some_and(|title| title.ends_with(".tar"));
+        let mut layer = BufReader::new(start.chain(layer));
+        match (start.as_slice(), title) {
+            ([0x1f, 0x8b, ..], _) => self.unpack(flate2::bufread::MultiGzDecoder::new(&mut layer))?,
+            ([0x28, 0xb5, 0x2f, 0xfd, ..], _) => {
+                let mut decoder = zstd::Decoder::with_buffer(&mut layer)?;
+                decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
+                self.unpack(decoder)?;
+            }
+            (_, Some(title)) if !is_tar => {
+                let path = normalize(title)?;
+                if could_be_payload(&path) {
+                    self.add(path, Some(&mut layer))?;
+                }
+            }
             _ => self.unpack(&mut layer)?,
         }
         io::copy(&mut layer, &mut io::sink())?;
@@ -111,7 +152,7 @@ fn could_be_payload(path: &str) -> bool {
     }
     // A payload at the root has one level of folders, so anything deeper here is the base image's.
     let is_from_base_image = is_in_system_folder(path) && path.matches('/').count() >= 2;
-    is_manifest(path) && !is_from_base_image && !path.starts_with('.')
+    has_manifest_extension(path) && !is_from_base_image && !path.starts_with('.') && path != STARGZ_INDEX
 }
 
 fn is_in_payload_folder(path: &str) -> bool {
@@ -155,7 +196,7 @@ mod tests {
     fn overlay(layers: &[&[&str]]) -> Result<Files> {
         let mut files = Files::default();
         for paths in layers {
-            files.add_layer(&layer(paths)[..])?;
+            files.add_layer(&layer(paths)[..], None)?;
         }
         files.without_base_image()
     }
@@ -169,6 +210,7 @@ mod tests {
             "manifests/y/z.yaml",
             "etc/os.yaml",
             "usr/bin/sh",
+            "stargz.index.json",
         ];
         let upper =
             ["manifests/.wh.a.yaml", "manifests/x/new.yaml", "manifests/x/.wh..wh..opq", "manifests/.wh.y"];
@@ -210,5 +252,28 @@ mod tests {
     fn an_oversized_payload_is_refused() {
         let error = Files::default().add("big".into(), Some(io::repeat(b' '))).unwrap_err();
         assert!(error.to_string().contains("64 MiB"));
+    }
+
+    #[test]
+    fn a_layer_is_known_by_its_content() {
+        let tar = layer(&["in-tar.yaml"]);
+        let (first, second) = tar.split_at(100);
+        let frames = [first, second].map(|part| zstd::encode_all(part, 1).unwrap()).concat();
+        let secret = "password: hunter2\n".repeat(100).into_bytes();
+        for (content, title, expected) in [
+            (&frames, None, "in-tar.yaml"),
+            (&frames, Some("folder"), "in-tar.yaml"),
+            (&tar, Some("bundle.tar"), "in-tar.yaml"),
+            (&secret, Some("./single.yaml"), "single.yaml"),
+            (&secret, Some("README.md"), ""),
+            (&secret, None, &*LayerError::Malformed.to_string()),
+        ] {
+            let mut files = Files::default();
+            let outcome = match files.add_layer(&content[..], title) {
+                Ok(()) => files.entries.into_keys().collect(),
+                Err(error) => format!("{error:#}"),
+            };
+            assert_eq!(outcome, expected, "{title:?}");
+        }
     }
 }

@@ -8,20 +8,19 @@ use plimsoll_api::Version;
 use plimsoll_api::annotations::MINIMUM_KUBELET_VERSION;
 use serde_json::Value;
 
-use super::files::{Files, is_manifest};
+use super::budget::Budget;
+use super::files::{Files, has_manifest_extension};
 use super::identity::reject_duplicates;
+use super::other_files::{could_be_manifest, reject_kustomization};
 use super::{Document, template};
-use crate::k8s::yaml;
+use crate::k8s::apply::HASH;
+use crate::k8s::sha256;
 use crate::kubelet::floor;
 use crate::message::{printable, quote};
 
 const METADATA: &str = "release-manifests/release-metadata";
 const IMAGE_REFERENCES: &str = "release-manifests/image-references";
 const DEFAULT_PROFILE: &str = "self-managed-high-availability";
-/// So that an inventory of two releases fits in a ConfigMap.
-const MAX_DOCUMENTS: usize = 4000;
-/// Bytes do not bound memory: a few hundred of them can hold aliases that expand to megabytes.
-const MAX_VALUES: usize = 500_000;
 
 #[derive(Debug, Default)]
 pub struct Payload {
@@ -35,6 +34,20 @@ pub struct Payload {
     pub documents: Vec<Arc<Document>>,
 }
 
+impl Payload {
+    /// Whether it has the current layout, with metadata and run levels.
+    pub fn is_release(&self) -> bool {
+        self.version.is_some()
+    }
+
+    /// Tells one payload from another, whatever their images are called.
+    pub(super) fn fingerprint(&self) -> String {
+        let hashes: String = self.documents.iter().filter_map(|document| document.annotation(HASH)).collect();
+        let version = self.version.as_ref().map(ToString::to_string).unwrap_or_default();
+        sha256(version + &hashes)[..20].to_owned()
+    }
+}
+
 pub fn load(files: &Files, release_image: &str, profile: Option<&str>) -> Result<Payload> {
     let payload = if files.has_folder("release-manifests") {
         load_current_layout(files, release_image, profile)?
@@ -42,7 +55,6 @@ pub fn load(files: &Files, release_image: &str, profile: Option<&str>) -> Result
         load_original_layout(files)?
     };
     ensure!(!payload.documents.is_empty(), "it holds no manifests");
-    ensure!(payload.documents.len() <= MAX_DOCUMENTS, "it holds more than 4,000 objects");
     Ok(payload)
 }
 
@@ -51,23 +63,23 @@ fn shown(path: &str) -> String {
     printable(path, 200)
 }
 
-/// Root files first, then each subdirectory by name. Within each, CRDs come first.
+/// Namespaces and CRDs first. Then the root's files, and each subdirectory's by name.
 fn load_original_layout(files: &Files) -> Result<Payload> {
-    let mut budget = MAX_VALUES;
-    let mut folders: BTreeMap<&str, Vec<Arc<Document>>> = BTreeMap::new();
-    for path in files.entries.keys() {
-        let folder = path.split_once('/').map_or("", |(folder, _)| folder);
-        let documents = load_original_file(files, path, &mut budget).with_context(|| shown(path))?;
-        folders.entry(folder).or_default().extend(documents);
+    files.entries.keys().try_for_each(|path| reject_kustomization(files, path))?;
+    let mut paths: Vec<&String> =
+        files.entries.keys().filter(|path| could_be_manifest(files, path)).collect();
+    paths.sort_by_key(|path| path.split_once('/').map_or("", |(folder, _)| folder));
+    let mut budget = Budget::new();
+    let mut documents = Vec::new();
+    for path in paths {
+        documents.extend(load_original_file(files, path, &mut budget).with_context(|| shown(path))?);
     }
-    for documents in folders.values_mut() {
-        documents.sort_by_key(|document| !document.id.is_definition());
-    }
-    Ok(Payload { documents: folders.into_values().flatten().collect(), ..Payload::default() })
+    documents.sort_by_key(|document| !document.is_prerequisite());
+    Ok(Payload { documents, ..Payload::default() })
 }
 
-fn load_original_file(files: &Files, path: &str, budget: &mut usize) -> Result<Vec<Arc<Document>>> {
-    ensure!(path.matches('/').count() <= 1, "only the root and its direct subdirectories may hold files");
+fn load_original_file(files: &Files, path: &str, budget: &mut Budget) -> Result<Vec<Arc<Document>>> {
+    ensure!(path.matches('/').count() <= 1, "only the root and its direct subdirectories may hold manifests");
     parse(path, &files.text(path)?, budget)
 }
 
@@ -82,9 +94,10 @@ fn load_current_layout(files: &Files, release_image: &str, profile: Option<&str>
 
     let values =
         template::Values { release_image, profile: profile.unwrap_or(DEFAULT_PROFILE), images: &images };
-    let mut budget = MAX_VALUES;
+    let mut budget = Budget::new();
     for folder in ["manifests/", "release-manifests/"] {
         for path in files.entries.keys().filter(|path| is_manifest_in(folder, path)) {
+            reject_kustomization(files, path)?;
             let documents =
                 load_current_file(files, path, &values, &mut budget).with_context(|| shown(path))?;
             payload.documents.extend(documents);
@@ -98,7 +111,7 @@ fn load_current_file(
     files: &Files,
     path: &str,
     values: &template::Values,
-    budget: &mut usize,
+    budget: &mut Budget,
 ) -> Result<Vec<Arc<Document>>> {
     let mut text = files.text(path)?;
     if path.starts_with("manifests/") {
@@ -109,11 +122,11 @@ fn load_current_file(
 
 /// Subfolders do not count.
 fn is_manifest_in(folder: &str, path: &str) -> bool {
-    is_manifest(path) && path.strip_prefix(folder).is_some_and(|name| !name.contains('/'))
+    has_manifest_extension(path) && path.strip_prefix(folder).is_some_and(|name| !name.contains('/'))
 }
 
 fn last_document(files: &Files, path: &str) -> Result<Value> {
-    let mut documents = yaml::documents(&files.text(path)?)?;
+    let mut documents = Budget::new().parse(&files.text(path)?)?;
     documents.pop().context("it is empty")
 }
 
@@ -185,27 +198,10 @@ fn images_by_tag(tags: &[Value]) -> BTreeMap<String, String> {
     images
 }
 
-fn count_values(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(count_values).sum::<usize>(),
-        Value::Object(fields) => 1 + fields.values().map(count_values).sum::<usize>(),
-        // An alias repeats a long string for a few bytes.
-        _ => 1 + value.as_str().map_or(0, str::len) / 256,
-    }
-}
-
-/// `budget` is how many more values the payload may hold.
-fn parse(path: &str, text: &str, budget: &mut usize) -> Result<Vec<Arc<Document>>> {
-    ensure!(
-        text.len() <= 8 << 20 && text.matches(['{', '[']).count() <= 200_000,
-        "it exceeds 8 MiB, or 200,000 brackets: split it"
-    );
-    let parsed = yaml::documents(text)?;
-    let values: usize = parsed.iter().map(count_values).sum();
-    *budget = budget.checked_sub(values).context("with it, the payload holds more than 500,000 values")?;
-
+fn parse(path: &str, text: &str, budget: &mut Budget) -> Result<Vec<Arc<Document>>> {
     let mut documents = Vec::new();
-    for (object, position) in parsed.into_iter().flat_map(expand_list).zip(1..) {
+    for (object, position) in budget.parse(text)?.into_iter().flat_map(expand_list).zip(1..) {
+        budget.count_object()?;
         let document =
             Document::new(path, position, object).with_context(|| format!("document {position}"))?;
         documents.push(Arc::new(document));
@@ -240,16 +236,22 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn the_original_layout_loads_root_then_folders_with_crds_first() {
+    fn the_original_layout_loads_namespaces_and_crds_then_the_root_then_folders() {
         let [z, a, b] = ["z", "a", "b"].map(|name| object("v1", "ConfigMap", name));
         let both = format!(
             "---\nnull\n---\n{a}---\n# nothing\n---\n{}",
             object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "crd")
         );
-        let loaded = payload(&[("z.yaml", &z), ("a/1.yaml", &both), ("a-b/0", &b)]).unwrap();
+        let loaded = payload(&[
+            ("z.yaml", &z),
+            ("a/1.yaml", &both),
+            ("a-b/0", &b),
+            ("b/ns.yaml", &object("v1", "Namespace", "ns")),
+        ])
+        .unwrap();
         assert_eq!(
             Vec::from_iter(loaded.documents.iter().map(|document| &document.id.name)),
-            ["z", "crd", "a", "b"]
+            ["crd", "ns", "z", "a", "b"]
         );
     }
 

@@ -1,5 +1,6 @@
 //! Release payloads: loading, fetching, and keeping one applied to a cluster.
 
+mod budget;
 mod cache;
 mod document;
 mod existing_names;
@@ -7,23 +8,26 @@ mod files;
 mod health;
 mod identity;
 mod inventory;
+mod jobs;
 mod layers;
 mod load;
 mod obstacle;
 mod order;
-pub mod pull_secret;
+mod other_files;
 mod registry;
 mod selection;
 mod sync;
 mod template;
+mod unknown_fields;
 
-pub use cache::{Cache, Fetched};
+pub use cache::{Cache, Fetched, retry_after};
 pub use document::{Action, Document};
 pub use files::Files;
 pub use inventory::{Inventory, Record};
 pub use load::{Payload, load};
 pub use obstacle::Obstacle;
 pub use order::Phase;
-pub use registry::{Image, Registries};
-pub use selection::Selection;
+pub use registry::{Image, Registries, pull_secret};
+pub use selection::{Selected, Selection};
 pub use sync::{FIELD_MANAGER, Pass, Step};
+pub use unknown_fields::Writer;

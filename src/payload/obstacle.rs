@@ -23,7 +23,7 @@ impl Obstacle {
         Self { reason: Some(reason), ..Self::wait(subject, cause) }
     }
 
-    pub(super) fn failure(reason: Reason, subject: impl Display, cause: impl Display) -> Self {
+    pub fn failure(reason: Reason, subject: impl Display, cause: impl Display) -> Self {
         Self { may_pass: false, ..Self::unhealthy(reason, subject, cause) }
     }
 

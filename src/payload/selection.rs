@@ -6,9 +6,10 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
-use super::identity::reject_duplicates;
-use super::{Document, Payload};
-use crate::message::quote;
+use super::identity::{Identity, reject_duplicates};
+use super::{Action, Document, Payload, Record};
+use crate::k8s::apply::ObjectId;
+use crate::message::{quote, some_of};
 
 const FEATURE_GATE: (&str, &str) = ("config.openshift.io", "FeatureGate");
 const CAPABILITY: &str = "capability.openshift.io/name";
@@ -22,38 +23,106 @@ pub struct Selection {
     pub capabilities: Vec<String>,
 }
 
+/// A payload, as one cluster gets it.
+#[derive(Debug, Default)]
+pub struct Selected {
+    pub documents: Vec<Arc<Document>>,
+    /// Enabled without being named, because the cluster already runs something that needs them.
+    pub(super) implicit_capabilities: BTreeSet<String>,
+    /// Applied earlier and still in the payload, but filtered out. They are neither updated nor pruned.
+    pub(super) retained: BTreeSet<ObjectId>,
+    pub warnings: Vec<String>,
+}
+
+impl Selected {
+    /// What the inventory lists once it has been applied.
+    pub fn entries(&self) -> BTreeSet<ObjectId> {
+        let applied = self.documents.iter().filter(|document| document.action != Action::Delete);
+        applied.map(|document| &document.id).chain(&self.retained).cloned().collect()
+    }
+}
+
 impl Selection {
     /// OpenShift's feature sets. A document that names any other is left out.
     pub const FEATURE_SETS: [&'static str; 5] =
         ["Default", "TechPreviewNoUpgrade", "DevPreviewNoUpgrade", "CustomNoUpgrade", "OKD"];
 
-    pub fn of(&self, payload: &Payload) -> Result<Vec<Arc<Document>>> {
-        let mut documents = payload.documents.clone();
-        if let Some(profile) = &self.profile {
-            let major = payload.version.as_ref().map(|version| version.major.to_string());
-            let gates = self.enabled_gates(payload, profile, major.as_deref());
-            documents.retain(|document| self.includes(document, profile, major.as_deref(), &gates));
-            // A misspelt profile must not prune a whole cluster.
-            ensure!(!documents.is_empty(), "no document is annotated for the profile {}", quote(profile));
-        }
-        match reject_duplicates(&documents) {
-            Ok(()) => Ok(documents),
+    /// `record` is what the cluster's inventory holds.
+    pub fn of(&self, payload: &Payload, record: &Record) -> Result<Selected> {
+        let selected = match &self.profile {
+            Some(profile) => self.filter(payload, profile, record)?,
+            None => Selected { documents: payload.documents.clone(), ..Selected::default() },
+        };
+        match reject_duplicates(&selected.documents) {
+            Ok(()) => Ok(selected),
             Err(error) if self.profile.is_none() => bail!("{error}. If they are variants, choose a profile"),
             Err(error) => Err(error),
         }
     }
 
-    /// Call before anything may be pruned: a misspelt capability would prune the real one's workloads.
-    pub fn check_capabilities(&self, payload: &Payload) -> Result<()> {
-        let named: BTreeSet<&str> = payload
+    fn filter(&self, payload: &Payload, profile: &str, record: &Record) -> Result<Selected> {
+        let major = payload.version.as_ref().map(|version| version.major.to_string());
+        let gates = self.enabled_gates(payload, profile, major.as_deref());
+        let mut documents = payload.documents.clone();
+        documents.retain(|document| self.includes(document, profile, major.as_deref(), &gates));
+        ensure!(!documents.is_empty(), "no document is annotated for the profile {}", quote(profile));
+
+        let recorded = record.all();
+        let implicit_capabilities = self.implicit_capabilities(&documents, &recorded, &record.capabilities);
+        documents.retain(|document| self.missing_capabilities(document, &implicit_capabilities).is_empty());
+
+        let held = payload.documents.iter().filter(|document| document.action != Action::Delete);
+        let filtered_out = &identities(held) - &identities(&documents);
+        let retained =
+            recorded.iter().filter(|id| filtered_out.contains(&Identity::of(id))).cloned().collect();
+        let mut selected = Selected { documents, implicit_capabilities, retained, warnings: Vec::new() };
+        selected.warnings = self.warnings(payload, &selected);
+        Ok(selected)
+    }
+
+    /// As in the cluster-version-operator: an object that is running keeps being updated when its
+    /// manifest gains a capability, and a capability is never disabled again.
+    fn implicit_capabilities(
+        &self,
+        candidates: &[Arc<Document>],
+        recorded: &BTreeSet<ObjectId>,
+        earlier: &BTreeSet<String>,
+    ) -> BTreeSet<String> {
+        let included =
+            candidates.iter().filter(|document| self.missing_capabilities(document, earlier).is_empty());
+        let included = identities(included);
+        let recorded: BTreeSet<Identity> = recorded.iter().map(Identity::of).collect();
+        let mut implicit = earlier.clone();
+        for document in candidates.iter().filter(|document| document.action != Action::Delete) {
+            let identity = Identity::of(&document.id);
+            if recorded.contains(&identity) && !included.contains(&identity) {
+                implicit.extend(self.missing_capabilities(document, earlier).into_iter().map(String::from));
+            }
+        }
+        implicit
+    }
+
+    fn warnings(&self, payload: &Payload, selected: &Selected) -> Vec<String> {
+        let known: BTreeSet<&str> = payload
             .documents
             .iter()
             .flat_map(|document| annotation_items(document, CAPABILITY, '+'))
             .collect();
-        match self.capabilities.iter().find(|name| !named.contains(name.as_str())) {
-            Some(name) => bail!("none of its documents names the capability {}", quote(name)),
-            None => Ok(()),
-        }
+        let unknown = self.capabilities.iter().filter(|name| !known.contains(name.as_str()));
+        let implicit = selected.implicit_capabilities.iter().filter(|name| !self.capabilities.contains(name));
+        let lists: [(&str, Vec<String>); 3] = [
+            ("No document names these capabilities yet", unknown.map(|name| quote(name)).collect()),
+            (
+                "These capabilities are enabled implicitly, because the cluster runs objects that need them",
+                implicit.map(|name| quote(name)).collect(),
+            ),
+            (
+                "A filter now leaves out these objects, so they stay and are no longer updated",
+                selected.retained.iter().map(ToString::to_string).collect(),
+            ),
+        ];
+        let with_items = lists.into_iter().filter(|(_, items)| !items.is_empty());
+        with_items.map(|(text, items)| format!("{text}: {}.", some_of(items.clone(), items.len()))).collect()
     }
 
     /// The gates that the payload's FeatureGate documents turn on for this profile and feature set.
@@ -76,6 +145,7 @@ impl Selection {
         }
     }
 
+    /// Every filter but capabilities.
     fn includes(
         &self,
         document: &Document,
@@ -87,7 +157,6 @@ impl Selection {
             && self.is_in_feature_set(document)
             && passes_gates(document, gates)
             && is_for_major(document, major)
-            && self.has_capabilities_for(document)
     }
 
     fn is_in_feature_set(&self, document: &Document) -> bool {
@@ -96,10 +165,15 @@ impl Selection {
         sets.is_empty() || (are_known && sets.contains(&self.feature_set))
     }
 
-    fn has_capabilities_for(&self, document: &Document) -> bool {
-        let needed = annotation_items(document, CAPABILITY, '+');
-        needed.iter().all(|name| self.capabilities.iter().any(|enabled| enabled == name))
+    fn missing_capabilities<'a>(&self, document: &'a Document, implicit: &BTreeSet<String>) -> Vec<&'a str> {
+        let mut needed = annotation_items(document, CAPABILITY, '+');
+        needed.retain(|name| !self.capabilities.iter().chain(implicit).any(|enabled| enabled == name));
+        needed
     }
+}
+
+fn identities<'a>(documents: impl IntoIterator<Item = &'a Arc<Document>>) -> BTreeSet<Identity<'a>> {
+    documents.into_iter().map(|document| Identity::of(&document.id)).collect()
 }
 
 fn profile_annotation<'a>(document: &'a Document, profile: &str) -> Option<&'a str> {
@@ -195,7 +269,12 @@ mod tests {
     fn is_selected(document: Arc<Document>) -> bool {
         let other_profile = feature_gate("include.release.openshift.io/other", "Off");
         let payload = payload(vec![other_profile, feature_gate(INCLUDE, "On"), document]);
-        selection().of(&payload).unwrap().iter().any(|selected| selected.id.name == "a")
+        selection()
+            .of(&payload, &Record::default())
+            .unwrap()
+            .documents
+            .iter()
+            .any(|selected| selected.id.name == "a")
     }
 
     #[test]
@@ -230,22 +309,42 @@ mod tests {
     #[test]
     fn variants_need_a_profile_that_matches() {
         let variants = payload(vec![document(CONFIG_MAP, &[]), document(CONFIG_MAP, &[(INCLUDE, "false")])]);
-        assert_eq!(selection().of(&variants).unwrap().len(), 1);
+        assert_eq!(selection().of(&variants, &Record::default()).unwrap().documents.len(), 1);
         for (profile, expected) in [
             (None, ". If they are variants, choose a profile"),
             (Some("typo"), "no document is annotated for the profile \"typo\""),
         ] {
             let other = Selection { profile: profile.map(str::to_owned), ..selection() };
-            let error = other.of(&variants).unwrap_err().to_string();
+            let error = other.of(&variants, &Record::default()).unwrap_err().to_string();
             assert!(error.ends_with(expected), "{error}");
         }
     }
 
     #[test]
-    fn a_capability_must_be_named_by_some_document() {
-        let naming = |names: &str| payload(vec![document(CONFIG_MAP, &[(CAPABILITY, names)])]);
-        assert!(selection().check_capabilities(&naming("Insights+Console")).is_ok());
-        let error = selection().check_capabilities(&naming("Insights")).unwrap_err();
-        assert_eq!(error.to_string(), "none of its documents names the capability \"Console\"");
+    fn no_filter_drops_an_object_that_is_running() {
+        let running = Record { applied: [document(CONFIG_MAP, &[]).id.clone()].into(), ..Record::default() };
+        let select = |annotations: &[(&str, &str)], record: &Record| {
+            let sibling = document(("v1", "Secret"), &[(CAPABILITY, "Registry")]);
+            let documents = vec![document(CRD, &[]), document(CONFIG_MAP, annotations), sibling];
+            let selected = selection().of(&payload(documents), record).unwrap();
+            (
+                selected.documents.len(),
+                Vec::from_iter(selected.implicit_capabilities),
+                selected.retained.len(),
+            )
+        };
+        let needs_registry = [(CAPABILITY, "Console+Registry")];
+        assert_eq!(select(&needs_registry, &Record::default()), (1, vec![], 0));
+        assert_eq!(select(&needs_registry, &running), (3, vec!["Registry".into()], 0));
+        assert_eq!(select(&[(FEATURE_SET, "OKD"), (CAPABILITY, "Registry")], &running), (1, vec![], 1));
+
+        let enabled_earlier = Record { capabilities: ["Registry".into()].into(), ..Record::default() };
+        assert_eq!(select(&[], &enabled_earlier), (3, vec!["Registry".into()], 0));
+    }
+
+    #[test]
+    fn a_capability_may_be_named_before_any_document_needs_it() {
+        let selected = selection().of(&payload(vec![document(CONFIG_MAP, &[])]), &Record::default()).unwrap();
+        assert_eq!(selected.warnings, ["No document names these capabilities yet: \"Console\"."]);
     }
 }

@@ -4,16 +4,17 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
+use tokio::sync::Mutex;
 
 use super::existing_names::ExistingNames;
+use super::jobs::Run;
 use super::order::{self, Chain};
-use super::{Action, Document, Inventory, Obstacle, Phase, Record, health};
-use crate::k8s::apply::{Applier, Discovery, Location, ObjectId, Outcome, Ownership, uid_of};
+use super::{Action, Document, Inventory, Obstacle, Payload, Phase, Record, Selected, Writer, health};
+use crate::k8s::apply::{Discovery, Location, ObjectId, Outcome, Ownership, uid_of};
 use crate::k8s::{Backoff, Client, Error};
 use crate::message::Reason;
 
@@ -31,11 +32,15 @@ pub enum Step {
 
 pub struct Pass<'a> {
     pub client: &'a Client,
-    pub documents: &'a [Arc<Document>],
-    pub has_run_levels: bool,
+    pub payload: &'a Payload,
+    pub selected: &'a Selected,
     pub phase: Phase,
     /// Without one, nothing is pruned.
     pub inventory: Option<&'a Inventory>,
+    /// The inventory's content. Without an inventory, what the caller's earlier passes have left in it.
+    pub record: &'a Mutex<Record>,
+    /// Called with the same warnings in each pass.
+    pub warn: &'a dyn Fn(String),
     /// Called for each object that is done (`true`), pruned, or written and not yet healthy.
     pub progress: &'a dyn Fn(&ObjectId, Step, bool),
 }
@@ -44,6 +49,7 @@ pub struct Pass<'a> {
 #[derive(Default)]
 struct PassState {
     discovery: Discovery,
+    fingerprint: String,
     /// Of the payload's own objects, which must not be pruned under another name.
     uids: RefCell<BTreeSet<String>>,
     /// The payload's objects that the last complete pass applied.
@@ -58,31 +64,43 @@ struct Summary {
 
 impl Pass<'_> {
     pub async fn run(&self) -> Result<(), Obstacle> {
-        let Some(inventory) = self.inventory else { return self.apply_all(&PassState::default()).await };
-        let entries = Inventory::entries(self.documents);
-        let inventory_failed =
-            |error| Obstacle::request_failed(format!("The inventory, ConfigMap {}", inventory.key()), error);
-
-        // Recorded first, so that a release that is abandoned halfway is still pruned by the next.
-        let mut record = inventory.read(self.client).await.map_err(inventory_failed)?;
+        self.selected.warnings.iter().cloned().for_each(self.warn);
+        let mut state = PassState { fingerprint: self.payload.fingerprint(), ..PassState::default() };
+        let Some(inventory) = self.inventory else { return self.apply_all(&state).await };
+        let record = inventory.read(self.client).await.map_err(|error| inventory.obstacle(error))?;
+        let entries = self.selected.entries();
         let recorded = record.all();
-        if !entries.is_subset(&recorded) {
-            record.pending.extend(&entries - &recorded);
-            inventory.write(self.client, &record).await.map_err(inventory_failed)?;
-        }
         // The inventory outlives a lost status, and keeps an install from running over a live release.
         let phase =
             if record.has_completed && self.phase == Phase::Install { Phase::Update } else { self.phase };
-        let state = PassState { previously_applied: &record.applied & &entries, ..PassState::default() };
+        state.previously_applied = &record.applied & &entries;
+        *self.record.lock().await = record;
+
+        // Recorded first, so that a release that is abandoned halfway is still pruned by the next.
+        self.update_record(|record| {
+            record.pending.extend(&entries - &recorded);
+            record.capabilities.extend(self.selected.implicit_capabilities.iter().cloned());
+        })
+        .await?;
         Pass { phase, ..*self }.apply_all(&state).await?;
+        self.prune(inventory, &(&recorded - &entries), &state).await?;
+        self.update_record(|record| {
+            record.applied = entries;
+            record.pending.clear();
+            record.has_completed = true;
+        })
+        .await
+    }
 
-        let dropped = &recorded - &entries;
-        self.prune(inventory, &dropped, &state).await?;
-
-        let completed = Record { applied: entries, pending: BTreeSet::new(), has_completed: true };
-        if completed != record {
-            inventory.write(self.client, &completed).await.map_err(inventory_failed)?;
+    /// Writes the inventory only if the record changes.
+    async fn update_record(&self, change: impl FnOnce(&mut Record)) -> Result<(), Obstacle> {
+        let mut record = self.record.lock().await;
+        let mut changed = record.clone();
+        change(&mut changed);
+        if let Some(inventory) = self.inventory.filter(|_| changed != *record) {
+            inventory.write(self.client, &changed).await.map_err(|error| inventory.obstacle(error))?;
         }
+        *record = changed;
         Ok(())
     }
 
@@ -109,12 +127,12 @@ impl Pass<'_> {
         let concurrency = if self.phase == Phase::Reconcile { 2 } else { 16 };
         // Only in an install is most of a payload likely to be missing.
         let existing = if self.phase == Phase::Install {
-            ExistingNames::of(self.documents)
+            ExistingNames::of(&self.selected.documents)
         } else {
             ExistingNames::default()
         };
         let mut obstacles = Vec::new();
-        for mut stage in order::stages(self.documents, self.has_run_levels, self.phase) {
+        for mut stage in order::stages(&self.selected.documents, self.payload.is_release(), self.phase) {
             if self.phase == Phase::Reconcile {
                 fastrand::shuffle(&mut stage);
             }
@@ -170,15 +188,17 @@ impl Pass<'_> {
         } else {
             self.client.find(&location.path).await.map_err(failed)?
         };
-        // A Job that the cluster has cleaned up must not run again.
-        let has_run = self.phase == Phase::Reconcile && state.previously_applied.contains(&document.id);
-        if live.is_none() && has_run && document.expires() {
+        if live.is_none() && document.expires() && self.has_job_run(document, &location, state).await? {
             (self.progress)(&document.id, Step::Applied(Outcome::Unchanged), true);
             return Ok(());
         }
 
         let (outcome, written) = self.write(document, &location, live).await?;
+        let run = Run::of(&written).filter(|_| document.expires());
         let mut summary = self.summarize(document, written).map_err(failed)?;
+        if document.expires() && !self.is_settled(document, state) {
+            self.update_record(|record| record.jobs.set(&state.fingerprint, &document.id, run)).await?;
+        }
         // A CRD is healthy once it is established, which takes a moment.
         if document.id.is_definition() && summary.health.is_err() {
             let established = poll(async || self.summary_if_healthy(document, &location.path).await).await;
@@ -187,6 +207,36 @@ impl Pass<'_> {
         state.uids.borrow_mut().extend(summary.uid);
         (self.progress)(&document.id, Step::Applied(outcome), summary.health.is_ok());
         summary.health
+    }
+
+    /// Whether the object belongs to a release that has completed.
+    fn is_settled(&self, document: &Document, state: &PassState) -> bool {
+        self.phase == Phase::Reconcile && state.previously_applied.contains(&document.id)
+    }
+
+    /// For a Job that is absent. One that the cluster has cleaned up must not run again.
+    async fn has_job_run(
+        &self,
+        job: &Document,
+        location: &Location,
+        state: &PassState,
+    ) -> Result<bool, Obstacle> {
+        let recorded = self.record.lock().await.jobs.get(&state.fingerprint, &job.id);
+        let run = match recorded {
+            _ if self.is_settled(job, state) => recorded,
+            None => return Ok(false),
+            Some(run) => {
+                let run = run.ended(self.client, &location.path).await;
+                self.update_record(|record| record.jobs.set(&state.fingerprint, &job.id, run.clone()))
+                    .await?;
+                let cause = "it failed or was deleted, and runs again";
+                Some(run.ok_or_else(|| Obstacle::unhealthy(Reason::WorkloadNotAvailable, job, cause))?)
+            }
+        };
+        if run == Some(Run::Unseen) {
+            (self.warn)(format!("{job} is gone, and counts as done, although its result was never seen."));
+        }
+        Ok(true)
     }
 
     /// Consumes `live`, so that the caller cannot hold it across an await.
@@ -208,18 +258,34 @@ impl Pass<'_> {
         location: &Location,
         live: Option<Value>,
     ) -> Result<(Outcome, Value), Obstacle> {
-        let failed = |error| Obstacle::request_failed(document, error);
-        let applier = Applier { client: self.client, manager: FIELD_MANAGER };
         let manifest = document.manifest.in_namespace(&location.namespace);
+        let mut writer = Writer::new(self.client, &manifest, live.as_ref(), self.payload.is_release());
         let ownership =
             if document.action == Action::CreateOnly { Ownership::Seed } else { Ownership::Shared };
-        match applier.apply_over(live, &location.path, &manifest, ownership).await {
-            Err(error) if document.needs_replacing(&error) => {}
-            applied => return applied.map_err(failed),
+        let mut outcome = writer.needed(live.as_ref(), ownership);
+        let written = if let Some(live) = live.filter(|_| outcome == Outcome::Unchanged) {
+            Ok(live)
+        } else {
+            match writer.write(&location.path).await {
+                Err(error) if document.needs_replacing(&error) => {
+                    self.delete_finished_job(document, &location.path).await?;
+                    outcome = Outcome::Created;
+                    writer.write(&location.path).await
+                }
+                written => written,
+            }
+        };
+        let written = written.map_err(|error| match writer.refused(&error) {
+            Some(fields) => {
+                let cause = format!("its kind has no field {fields}");
+                Obstacle::failure(Reason::UpdatePayloadResourceInvalid, document, cause)
+            }
+            None => Obstacle::request_failed(document, error),
+        })?;
+        if let Some(fields) = writer.dropped() {
+            (self.warn)(format!("{document} is applied without {fields}, which its kind does not have."));
         }
-        self.delete_finished_job(document, &location.path).await?;
-        let created = applier.force(&location.path, &manifest).await.map_err(failed)?;
-        Ok((Outcome::Created, created))
+        Ok((outcome, written))
     }
 
     async fn delete_finished_job(&self, document: &Document, path: &str) -> Result<(), Obstacle> {
@@ -243,7 +309,7 @@ impl Pass<'_> {
     }
 
     fn defines_kind_of(&self, document: &Document) -> bool {
-        self.documents.iter().any(|other| other.defines() == Some(document.id.group_kind()))
+        self.selected.documents.iter().any(|other| other.defines() == Some(document.id.group_kind()))
     }
 
     /// Only an update acts on the delete annotation.

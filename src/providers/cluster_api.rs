@@ -41,6 +41,12 @@ struct Cluster {
 fn decode_cluster(json: &[u8]) -> Result<Object<Source>, Error> {
     let Cluster { api_version, metadata, spec, status } = parse(json)?;
     let control_plane = spec["controlPlaneRef"]["kind"].as_str().unwrap_or_default();
+    // Another provider has a kind of HyperShift's name, in Cluster API's own group.
+    let is_in_own_group = ["apiGroup", "apiVersion"].iter().any(|field| {
+        spec["controlPlaneRef"][field]
+            .as_str()
+            .is_some_and(|group| group.starts_with("controlplane.cluster.x-k8s.io"))
+    });
     let is_up =
         status["initialization"]["controlPlaneInitialized"] == true || status["controlPlaneReady"] == true;
     let secret = format!("{}-kubeconfig/value", metadata.name.as_deref().unwrap_or_default());
@@ -49,7 +55,7 @@ fn decode_cluster(json: &[u8]) -> Result<Object<Source>, Error> {
             .contains(&control_plane)
             .then_some(k0smotron::SKEW_LIMIT),
         phase: (!is_up).then_some(Phase::Provisioning),
-        part_of: (control_plane == "HostedControlPlane").then_some(System::HyperShift),
+        part_of: (control_plane == "HostedControlPlane" && !is_in_own_group).then_some(System::HyperShift),
         ..Source::new(Provider::ClusterApi, &api_version, &metadata, secret)
     };
     Ok(source.into_object(&metadata))

@@ -22,6 +22,11 @@ pub enum Provider {
 }
 
 impl Provider {
+    /// Whether some of its control planes allow less skew than Kubernetes does.
+    pub fn may_limit_skew(self) -> bool {
+        matches!(self, Self::ClusterApi | Self::K0smotron)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::ClusterApi => "cluster-api",

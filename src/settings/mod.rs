@@ -3,6 +3,7 @@
 mod annotation;
 mod duration;
 mod guest;
+mod host_paths;
 mod inherited;
 mod notices;
 mod pause;
@@ -19,6 +20,7 @@ pub use self::annotation::{Annotations, InvalidSetting};
 use self::annotation::{InvalidValue, items, setting};
 pub use self::duration::period;
 pub use self::guest::{GuestSettings, census_settings, is_same_guest};
+pub use self::host_paths::{DEFAULT_FIRMWARE_DIR, HostPaths};
 pub use self::inherited::{FromPolicies, FromProvider, Inherited, ScheduledFloor};
 pub use self::notices::Notice;
 pub use self::pause::Pause;
@@ -49,6 +51,7 @@ pub struct Settings {
     pub enforcement: Result<Option<Enforcement>, InvalidSetting>,
     pub upgrade_guard: Result<Option<Enforcement>, InvalidSetting>,
     pub release: Result<Option<ReleaseSettings>, InvalidSetting>,
+    pub host_paths: HostPaths,
     /// The known names in the list, whatever else it holds: one typing error must not withdraw the rest.
     guest_features: Vec<&'static str>,
     guest_features_error: Option<InvalidSetting>,
@@ -121,6 +124,7 @@ impl Settings {
             upgrade_guard: setting(annotations, UPGRADE_GUARD, Enforcement::parse)
                 .map(|own| own.or(policies.upgrade_guard.map(|action| action.value))),
             release: ReleaseSettings::parse(fields, annotations),
+            host_paths: HostPaths::parse(annotations),
             guest_features: OPT_INS.iter().copied().filter(is_listed).collect(),
             guest_features_error: setting(annotations, GUEST_FEATURES, check_opt_ins).err(),
         }
@@ -139,6 +143,8 @@ impl Settings {
             self.enforcement.as_ref().err(),
             self.upgrade_guard.as_ref().err(),
             self.release.as_ref().err(),
+            self.host_paths.firmware.as_ref().err(),
+            self.host_paths.kubelet_root.as_ref().err(),
             self.guest_features_error.as_ref(),
         ];
         errors.into_iter().flatten().next()

@@ -16,7 +16,7 @@ pub struct Registry {
     scratch: Scratch,
 }
 
-fn digest(bytes: &[u8]) -> String {
+pub fn digest(bytes: &[u8]) -> String {
     let hex: String = ring::digest::digest(&ring::digest::SHA256, bytes)
         .as_ref()
         .iter()

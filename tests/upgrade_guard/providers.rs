@@ -92,6 +92,9 @@ fn upstream_data_each_kind_is_refused_until_its_nodes_and_pools_are_upgraded() {
     };
     set_pool("1.31.2");
     let paths = KINDS.map(|kind| (kind, kind.create(&world, &cluster)));
+    // One of them is k0smotron's, whose limit holds although this HostedCluster was written by hand.
+    expect(&world, &paths[0].1, &CLUSTER.on("v1.35.0"), &["refused", "allow 1.32 at most"]);
+    cluster.annotate("skew-policy", "kubernetes");
 
     for (kind, path) in &paths {
         let blockers = ["refused", "node old-node (1.31.5); pool old-pool (1.31.2)", "allow-upgrade-to=1.35"];
@@ -153,6 +156,8 @@ fn each_object_is_judged_by_its_own_cluster_and_only_at_its_parent() {
     let up = json!({"status": {"initialization": {"controlPlaneInitialized": true}}});
     world.api().patch(&format!("{parent}/status"), &up).unwrap();
     let [blocked, free] = ["blocked", "free"].map(|name| world.cluster(name, None));
+    // As a manifest that was copied from HyperShift has.
+    blocked.patch_spec(json!({"platform": {"type": "None"}}));
     free.annotate("exclude-nodes", "old");
 
     let topology = json!({"labels": {"topology.cluster.x-k8s.io/owned": ""}});

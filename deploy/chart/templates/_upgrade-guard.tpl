@@ -15,6 +15,19 @@ dyn([{{ . }}.orValue([])].map(l, dyn(l) == null ? dyn([]) : dyn(l))[0])
 {{- end -}}
 
 {{/*
+Takes the root context and an expression for a HostedCluster. Our own CRD keeps any field of a spec,
+and gives every status an observedGeneration, which HyperShift's lacks.
+*/}}
+{{- define "plimsoll.cel.is-hypershifts" -}}
+{{- $mode := (first .).Values.mode -}}
+{{- if eq $mode "auto" -}}
+(dyn({{ last . }}).?spec.?platform.hasValue() && !dyn({{ last . }}).?status.?observedGeneration.hasValue())
+{{- else -}}
+{{ eq $mode "hypershift" }}
+{{- end -}}
+{{- end -}}
+
+{{/*
 The next two each say what an update changes, in the same variables:
   hc       the HostedCluster that judges it
   asked    the new version or image, as written
@@ -27,13 +40,18 @@ The next two each say what an update changes, in the same variables:
 # The old object, so that the same write cannot change the answer.
 - name: hc
   expression: dyn(oldObject)
+- name: histories
+  expression: >-
+    [{{ include "plimsoll.cel.list" "variables.hc.?status.?controlPlaneVersion.?history" }},
+     {{ include "plimsoll.cel.list" "variables.hc.?status.?version.?history" }}]
+# The control plane's. While it has a release of its own, status.version does not speak for it.
 - name: history
   expression: >-
-    {{ include "plimsoll.cel.list" "variables.hc.?status.?controlPlaneVersion.?history" }} +
-    {{ include "plimsoll.cel.list" "variables.hc.?status.?version.?history" }}
+    variables.hc.?spec.?controlPlaneRelease.?image.orValue('') != ''
+      ? dyn(variables.histories[0]) : dyn(variables.histories[0] + variables.histories[1])
 - name: releases
   expression: >-
-    dyn(variables.history) +
+    dyn(variables.histories[0] + variables.histories[1]) +
     [variables.hc.?status.?controlPlaneVersion.?desired.orValue({}), variables.hc.?status.?version.?desired.orValue({})] +
     {{ include "plimsoll.cel.list" "variables.hc.?status.?version.?availableUpdates" }} +
     {{ include "plimsoll.cel.list" "variables.hc.?status.?version.?conditionalUpdates" }}.map(update, update.release)
@@ -55,6 +73,7 @@ The next two each say what an update changes, in the same variables:
           .map(r, string(r.?version.orValue(''))) +
         [tag])[0]
       .filter(version, version.matches('^v?[0-9]{1,3}[.][0-9]{1,3}([^0-9].*)?$'))
+      .filter(version, !{{ include "plimsoll.cel.is-hypershifts" (list . "oldObject") }} || version.matches('^v?[45][.]'))
       .map(version, version.findAll('[0-9]+', 2).map(number, int(number))))
     .map(found, (found + [[0, 0]])[0])
 # OpenShift 4.y is Kubernetes 1.(y+13), and 5.y is 1.(y+36).
@@ -113,9 +132,14 @@ The next two each say what an update changes, in the same variables:
       string(variables.published[?'plimsoll.dev/upgrade-action'].orValue('')),
       '{{ (.Values.upgradeGuard | default dict).defaultAction | default "Warn" }}'
     ].map(action, action.trim().lowerAscii()).filter(action, action in ['deny', 'warn', 'off'])[0]
+- name: running
+  expression: >-
+    {{ include "plimsoll.cel.minor" "variables.published[?'plimsoll.dev/running-minor'].orValue('')" }}
+# A running minor far above the object's own is that of an earlier cluster of this name.
 - name: current
   expression: >-
-    [variables.from, {{ include "plimsoll.cel.minor" "variables.published[?'plimsoll.dev/running-minor'].orValue('')" }}].max()
+    variables.from > 0 && variables.running > variables.from + 1 && variables.published[?'plimsoll.dev/upgrade-limit'].orValue('') == 'unknown'
+      ? variables.from : [variables.from, variables.running].max()
 - name: hop
   expression: >-
     variables.oneHop && variables.current > 0 ? [variables.target, variables.current + 1].min() : variables.target
@@ -168,7 +192,9 @@ The next two each say what an update changes, in the same variables:
 
 {{/* Takes the root context. Empty unless the guard is on: without the gate, no limit is published. */}}
 {{- define "plimsoll.guards" -}}
-{{- if and (.Values.upgradeGuard | default dict).enabled (ne (toString (.Values.featureGates | default dict).MinimumKubeletVersion) "false") }}true{{ end -}}
+{{- $gates := .Values.featureGates | default dict -}}
+{{- $isOn := ternary $gates.MinimumKubeletVersion $gates.AllAlpha (kindIs "bool" $gates.MinimumKubeletVersion) -}}
+{{- if and (.Values.upgradeGuard | default dict).enabled $isOn }}true{{ end -}}
 {{- end -}}
 
 {{/* Takes the root context. Empty unless a policy reads the limits. */}}

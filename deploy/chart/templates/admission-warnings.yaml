@@ -32,7 +32,8 @@ spec:
     {{- include "plimsoll.cel.judgement" . | trim | nindent 4 }}
     - name: guarded
       {{- if and (include "plimsoll.guards" .) (ne .Values.mode "standalone") }}
-      expression: variables.hc.?spec.?platform.hasValue() && variables.action != 'off'
+      expression: >-
+        {{ include "plimsoll.cel.is-hypershifts" (list . "oldObject") }} && variables.action != 'off'
       {{- else }}
       expression: "false"
       {{- end }}

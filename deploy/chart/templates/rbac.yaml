@@ -74,7 +74,10 @@
   verbs: [list, watch]
 {{- if ne .Values.mode "hypershift" }}
 - apiGroups: [cluster.x-k8s.io]
-  resources: [machinedeployments, machinepools, machinesets]
+  resources: [clusters, machinedeployments, machinepools, machinesets]
+  verbs: [list, watch]
+- apiGroups: [k0smotron.io]
+  resources: [clusters]
   verbs: [list, watch]
 {{- end }}
 {{- end }}

@@ -21,7 +21,7 @@ spec:
   matchConditions:
     # In standalone mode, a release is no control plane.
     - name: is-hypershifts
-      expression: dyn(oldObject).?spec.?platform.hasValue()
+      expression: {{ include "plimsoll.cel.is-hypershifts" (list $ "oldObject") | quote }}
   variables:
     {{- include "plimsoll.cel.hosted-cluster-update" $ | trim | nindent 4 }}
   {{- else }}
@@ -43,12 +43,12 @@ spec:
               owner.kind == 'Cluster' && owner.apiVersion.startsWith('cluster.x-k8s.io/') &&
               owner.name == dyn(params).metadata.name)
           : request.name == dyn(params).metadata.name
-    # Of several providers' clusters with one name, the HostedCluster belongs to the first.
+    # Of several providers' clusters with one name, a discovered HostedCluster belongs to its source.
     - name: is-its-provider
       expression: >-
-        !dyn(params).?spec.?platform.hasValue() &&
-        !(string(dyn(params).metadata.?labels[?'plimsoll.dev/discovered-from'].orValue('')) in
-          {'kamaji.clastix.io': ['cluster-api'], 'k0smotron.io': ['cluster-api', 'kamaji']}[?request.resource.group].orValue([]))
+        !{{ include "plimsoll.cel.is-hypershifts" (list $ "params") }} &&
+        string(dyn(params).metadata.?labels[?'plimsoll.dev/discovered-from'].orValue('secret')) in
+          ['secret', {'kamaji.clastix.io': 'kamaji', 'k0smotron.io': 'k0smotron'}[?request.resource.group].orValue('cluster-api')]
     # A version that a controller sets is guarded at its parent. A Cluster has the label too, and is the parent.
     - name: is-edited-by-users
       expression: >-

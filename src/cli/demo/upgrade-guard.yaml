@@ -30,12 +30,12 @@ spec:
               owner.kind == 'Cluster' && owner.apiVersion.startsWith('cluster.x-k8s.io/') &&
               owner.name == dyn(params).metadata.name)
           : request.name == dyn(params).metadata.name
-    # Of several providers' clusters with one name, the HostedCluster belongs to the first.
+    # Of several providers' clusters with one name, a discovered HostedCluster belongs to its source.
     - name: is-its-provider
       expression: >-
-        !dyn(params).?spec.?platform.hasValue() &&
-        !(string(dyn(params).metadata.?labels[?'plimsoll.dev/discovered-from'].orValue('')) in
-          {'kamaji.clastix.io': ['cluster-api'], 'k0smotron.io': ['cluster-api', 'kamaji']}[?request.resource.group].orValue([]))
+        !false &&
+        string(dyn(params).metadata.?labels[?'plimsoll.dev/discovered-from'].orValue('secret')) in
+          ['secret', {'kamaji.clastix.io': 'kamaji', 'k0smotron.io': 'k0smotron'}[?request.resource.group].orValue('cluster-api')]
     # A version that a controller sets is guarded at its parent. A Cluster has the label too, and is the parent.
     - name: is-edited-by-users
       expression: >-
@@ -76,9 +76,14 @@ spec:
           string(variables.published[?'plimsoll.dev/upgrade-action'].orValue('')),
           'Warn'
         ].map(action, action.trim().lowerAscii()).filter(action, action in ['deny', 'warn', 'off'])[0]
+    - name: running
+      expression: >-
+        [string(variables.published[?'plimsoll.dev/running-minor'].orValue('')).trim()].map(v, v.matches('^v?1[.][0-9]{1,3}([^0-9].*)?$') ? int(v.findAll('[0-9]+', 2)[1]) : 0)[0]
+    # A running minor far above the object's own is that of an earlier cluster of this name.
     - name: current
       expression: >-
-        [variables.from, [string(variables.published[?'plimsoll.dev/running-minor'].orValue('')).trim()].map(v, v.matches('^v?1[.][0-9]{1,3}([^0-9].*)?$') ? int(v.findAll('[0-9]+', 2)[1]) : 0)[0]].max()
+        variables.from > 0 && variables.running > variables.from + 1 && variables.published[?'plimsoll.dev/upgrade-limit'].orValue('') == 'unknown'
+          ? variables.from : [variables.from, variables.running].max()
     - name: hop
       expression: >-
         variables.oneHop && variables.current > 0 ? [variables.target, variables.current + 1].min() : variables.target
@@ -162,12 +167,12 @@ spec:
               owner.kind == 'Cluster' && owner.apiVersion.startsWith('cluster.x-k8s.io/') &&
               owner.name == dyn(params).metadata.name)
           : request.name == dyn(params).metadata.name
-    # Of several providers' clusters with one name, the HostedCluster belongs to the first.
+    # Of several providers' clusters with one name, a discovered HostedCluster belongs to its source.
     - name: is-its-provider
       expression: >-
-        !dyn(params).?spec.?platform.hasValue() &&
-        !(string(dyn(params).metadata.?labels[?'plimsoll.dev/discovered-from'].orValue('')) in
-          {'kamaji.clastix.io': ['cluster-api'], 'k0smotron.io': ['cluster-api', 'kamaji']}[?request.resource.group].orValue([]))
+        !false &&
+        string(dyn(params).metadata.?labels[?'plimsoll.dev/discovered-from'].orValue('secret')) in
+          ['secret', {'kamaji.clastix.io': 'kamaji', 'k0smotron.io': 'k0smotron'}[?request.resource.group].orValue('cluster-api')]
     # A version that a controller sets is guarded at its parent. A Cluster has the label too, and is the parent.
     - name: is-edited-by-users
       expression: >-
@@ -208,9 +213,14 @@ spec:
           string(variables.published[?'plimsoll.dev/upgrade-action'].orValue('')),
           'Warn'
         ].map(action, action.trim().lowerAscii()).filter(action, action in ['deny', 'warn', 'off'])[0]
+    - name: running
+      expression: >-
+        [string(variables.published[?'plimsoll.dev/running-minor'].orValue('')).trim()].map(v, v.matches('^v?1[.][0-9]{1,3}([^0-9].*)?$') ? int(v.findAll('[0-9]+', 2)[1]) : 0)[0]
+    # A running minor far above the object's own is that of an earlier cluster of this name.
     - name: current
       expression: >-
-        [variables.from, [string(variables.published[?'plimsoll.dev/running-minor'].orValue('')).trim()].map(v, v.matches('^v?1[.][0-9]{1,3}([^0-9].*)?$') ? int(v.findAll('[0-9]+', 2)[1]) : 0)[0]].max()
+        variables.from > 0 && variables.running > variables.from + 1 && variables.published[?'plimsoll.dev/upgrade-limit'].orValue('') == 'unknown'
+          ? variables.from : [variables.from, variables.running].max()
     - name: hop
       expression: >-
         variables.oneHop && variables.current > 0 ? [variables.target, variables.current + 1].min() : variables.target

@@ -5,26 +5,39 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use super::{Selected, Target};
+use super::{Target, warn};
 use crate::cli::output;
 use crate::k8s::Backoff;
 use crate::k8s::apply::{ObjectId, Outcome};
-use crate::payload::{Obstacle, Pass, Step};
+use crate::payload::{Obstacle, Pass, Payload, Selected, Step};
 
 /// A failure that is not transient ends the command after this many passes with no progress.
 const MAX_ATTEMPTS: usize = 3;
 
-pub async fn run(selected: &Selected, target: &Target, timeout: Duration) -> anyhow::Result<ExitCode> {
+pub async fn run(
+    payload: &Payload,
+    selected: &Selected,
+    target: &Target,
+    timeout: Duration,
+) -> anyhow::Result<ExitCode> {
     let started = Instant::now();
     let progress =
         Progress { total: selected.documents.len(), done: Cell::new(0), printed: RefCell::default() };
     let on_progress = |id: &ObjectId, step: Step, _is_done: bool| progress.print(id, step);
+    let warned: RefCell<BTreeSet<String>> = RefCell::default();
+    let warn_once = |warning: String| {
+        if warned.borrow_mut().insert(warning.clone()) {
+            warn(&warning);
+        }
+    };
     let pass = Pass {
         client: &target.client,
-        documents: &selected.documents,
-        has_run_levels: selected.has_run_levels,
+        payload,
+        selected,
         phase: target.phase,
         inventory: target.inventory.as_ref(),
+        record: &Default::default(),
+        warn: &warn_once,
         progress: &on_progress,
     };
 

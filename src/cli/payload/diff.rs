@@ -6,24 +6,26 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{Selected, Target};
+use super::{Target, warn};
 use crate::cli::output;
-use crate::k8s::apply::{Applier, Discovery, HASH, ObjectId, Outcome, Ownership, uid_of};
+use crate::k8s::apply::{Discovery, HASH, ObjectId, Outcome, Ownership, uid_of};
 use crate::k8s::path;
-use crate::payload::{Action, Document, FIELD_MANAGER, Inventory, Phase};
+use crate::payload::{Action, Document, Payload, Phase, Selected, Writer};
 
-pub async fn run(selected: &Selected, target: &Target) -> Result<ExitCode> {
+pub async fn run(payload: &Payload, selected: &Selected, target: &Target) -> Result<ExitCode> {
+    selected.warnings.iter().for_each(|warning| warn(warning));
     let discovery = Discovery::default();
     let mut kept = BTreeSet::new();
     let mut differs = false;
     for document in &selected.documents {
-        let (before, after) =
-            before_and_after(document, target, &discovery).await.with_context(|| document.to_string())?;
+        let (before, after) = before_and_after(payload, document, target, &discovery)
+            .await
+            .with_context(|| document.to_string())?;
         kept.extend(uid_of(&before)?);
         differs |= print_diff(&document.id, before, after)?;
     }
     if let Some(inventory) = &target.inventory {
-        let dropped = &target.recorded - &Inventory::entries(&selected.documents);
+        let dropped = &target.record.all() - &selected.entries();
         for leftover in inventory.leftovers(&target.client, &discovery, &dropped, &kept).await? {
             if let Some(live) = target.client.find::<Value>(&leftover.path).await? {
                 differs |= print_diff(leftover.id, live, Value::Null)?;
@@ -35,6 +37,7 @@ pub async fn run(selected: &Selected, target: &Target) -> Result<ExitCode> {
 
 /// The object now and after an apply. Null is no object.
 async fn before_and_after(
+    payload: &Payload,
     document: &Document,
     target: &Target,
     discovery: &Discovery,
@@ -45,12 +48,12 @@ async fn before_and_after(
     let Some(live) = target.client.find::<Value>(&location.path).await? else {
         return Ok((Value::Null, as_created(document)));
     };
-    let applier = Applier { client: &target.client, manager: FIELD_MANAGER };
     let manifest = document.manifest.in_namespace(&location.namespace);
+    let mut writer = Writer::new(&target.client, &manifest, Some(&live), payload.is_release());
     let after = match document.action {
         Action::Delete if target.phase == Phase::Update => Value::Null,
-        Action::Apply if applier.needed(&manifest, Some(&live), Ownership::Shared) != Outcome::Unchanged => {
-            match applier.force(&path::with(&location.path, "dryRun", "All"), &manifest).await {
+        Action::Apply if writer.needed(Some(&live), Ownership::Shared) != Outcome::Unchanged => {
+            match writer.write(&path::with(&location.path, "dryRun", "All")).await {
                 Err(error) if document.needs_replacing(&error) => manifest.object().clone(),
                 applied => applied?,
             }

@@ -3,13 +3,11 @@
 mod apply;
 mod diff;
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use oci_client::secrets::RegistryAuth;
 use serde::Serialize;
 
 use super::connection::ConnectionArgs;
@@ -18,7 +16,7 @@ use super::output::{self, Cell, FormatArgs};
 use crate::k8s::Client;
 use crate::k8s::apply::ObjectId;
 use crate::payload::{
-    self, Action, Cache, Document, Files, Image, Inventory, Payload, Phase, Record, Registries, Selection,
+    self, Action, Cache, Files, Image, Inventory, Payload, Phase, Record, Registries, Selected, Selection,
     pull_secret,
 };
 
@@ -97,45 +95,45 @@ struct TargetArgs {
     update: bool,
 }
 
-struct Selected {
-    documents: Vec<Arc<Document>>,
-    has_run_levels: bool,
-}
-
 pub async fn run(args: Args) -> Result<ExitCode> {
     match args.verb {
         Verb::List { source, format } => {
-            list(&source.select(None).await?, &format)?;
+            let payload = source.load_checked().await?;
+            list(&source.select(&payload, &Record::default())?, &format)?;
             Ok(ExitCode::SUCCESS)
         }
         Verb::Diff { source, target } => {
-            let selected = source.select(Some(&target)).await?;
-            diff::run(&selected, &target.open().await?).await
+            let payload = source.load_checked().await?;
+            let target = target.open().await?;
+            diff::run(&payload, &source.select(&payload, &target.record)?, &target).await
         }
         Verb::Apply { source, target, timeout } => {
-            let selected = source.select(Some(&target)).await?;
-            apply::run(&selected, &target.open().await?, timeout).await
+            let payload = source.load_checked().await?;
+            let target = target.open().await?;
+            apply::run(&payload, &source.select(&payload, &target.record)?, &target, timeout).await
         }
     }
 }
 
+fn warn(warning: &str) {
+    output::note(&format!("warning: {warning}"));
+}
+
 impl SourceArgs {
-    async fn select(&self, target: Option<&TargetArgs>) -> Result<Selected> {
-        let may_prune = target.is_some_and(|target| target.inventory.is_some());
-        self.load_and_filter(may_prune).await.with_context(|| format!("cannot load {}", self.source))
+    /// So that a bad payload is reported before any cluster is asked.
+    async fn load_checked(&self) -> Result<Arc<Payload>> {
+        let payload = self.load().await.with_context(|| format!("cannot load {}", self.source))?;
+        self.select(&payload, &Record::default())?;
+        Ok(payload)
     }
 
-    async fn load_and_filter(&self, may_prune: bool) -> Result<Selected> {
-        let payload = self.load().await?;
+    fn select(&self, payload: &Payload, record: &Record) -> Result<Selected> {
         let selection = Selection {
             profile: self.profile.clone(),
             feature_set: self.feature_set,
             capabilities: self.capabilities.clone(),
         };
-        if may_prune {
-            selection.check_capabilities(&payload)?;
-        }
-        Ok(Selected { documents: selection.of(&payload)?, has_run_levels: payload.version.is_some() })
+        selection.of(payload, record).with_context(|| format!("cannot load {}", self.source))
     }
 
     async fn load(&self) -> Result<Arc<Payload>> {
@@ -148,28 +146,28 @@ impl SourceArgs {
         self.pull(&image).await
     }
 
-    fn login(&self, image: &Image) -> Result<RegistryAuth> {
+    fn logins(&self, image: &Image) -> Result<Vec<pull_secret::Login>> {
         match &self.pull_secret {
-            Some(path) => pull_secret::login(&std::fs::read(path)?, image),
-            None => Ok(RegistryAuth::Anonymous),
+            Some(path) => pull_secret::logins(&std::fs::read(path)?, image),
+            None => Ok(Vec::new()),
         }
     }
 
     async fn pull(&self, image: &Image) -> Result<Arc<Payload>> {
-        let login = self.login(image).context("--pull-secret")?;
+        let logins = self.logins(image).context("--pull-secret")?;
         let named = vec![image.registry().to_owned()];
         let registries = Registries {
             payload_plain_http_registries: if self.plain_http { named.clone() } else { Vec::new() },
             payload_allowed_registries: named,
         };
-        Ok(Cache::new(registries).fetch(image, login, self.profile.as_deref()).await?.payload)
+        Ok(Cache::new(registries).fetch(image, &logins, self.profile.as_deref()).await?.payload)
     }
 }
 
 struct Target {
     client: Client,
     inventory: Option<Inventory>,
-    recorded: BTreeSet<ObjectId>,
+    record: Record,
     phase: Phase,
 }
 
@@ -182,7 +180,7 @@ impl TargetArgs {
             None => Record::default(),
         };
         let phase = if self.update || record.has_completed { Phase::Update } else { Phase::Install };
-        Ok(Target { client, inventory, recorded: record.all(), phase })
+        Ok(Target { client, inventory, record, phase })
     }
 }
 
@@ -195,6 +193,7 @@ fn list(selected: &Selected, format: &FormatArgs) -> Result<()> {
         file: &'a str,
         position: usize,
     }
+    selected.warnings.iter().for_each(|warning| warn(warning));
     let items = Vec::from_iter(selected.documents.iter().map(|document| Item {
         id: &document.id,
         action: document.action,

@@ -8,6 +8,7 @@ mod node_selection;
 mod reconciler;
 mod valid_module;
 mod validation;
+mod worker_failures;
 mod worker_manifest;
 mod worker_pod;
 
@@ -23,7 +24,7 @@ use self::reconciler::Reconciler;
 use self::worker_pod::WorkerPod;
 use crate::guest::{NodePatch, SlimNode, list_nodes};
 use crate::hcco::Context;
-use crate::hcco::runtime::feature::{Feature, withdraw_finalizer};
+use crate::hcco::runtime::feature::{Feature, is_upstream_present, withdraw_finalizer};
 use crate::k8s::events::EventRecorder;
 use crate::k8s::{Client, Error, path};
 use crate::telemetry::series::Series;
@@ -42,6 +43,9 @@ impl Feature for KernelModules {
     const CONTROLLER: &str = "kernel-modules";
     const CONDITION: &str = KERNEL_MODULES_MANAGED;
     const UPSTREAM: &[&str] = &["kmm-operator-controller", "kmm-operator-controller-manager"];
+    /// Vendors' charts rename the Deployment, and keep its labels.
+    const UPSTREAM_LABELS: Option<&str> =
+        Some("app.kubernetes.io/component=kmm,control-plane!=webhook-server");
     const NEEDS_NODE_DETAILS: bool = true;
 
     fn definitions() -> Vec<Value> {
@@ -53,7 +57,9 @@ impl Feature for KernelModules {
     }
 
     async fn withdraw(guest: &Client) -> Result<(), Error> {
-        withdraw_finalizer::<Module>(guest, path::collection::<Module>(""), FINALIZER).await?;
+        if !is_upstream_present::<Self>(guest).await? {
+            withdraw_finalizer::<Module>(guest, path::collection::<Module>(""), FINALIZER).await?;
+        }
         withdraw_finalizer::<WorkerPod>(guest, worker_pod::collection(), worker_pod::FINALIZER).await?;
         remove_summaries(guest, &list_nodes(guest).await?).await?;
         Ok(())

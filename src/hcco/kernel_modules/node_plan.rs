@@ -50,7 +50,10 @@ pub fn plan<'a>(
 
     let busy: BTreeSet<Key> = workers.iter().map(|worker| worker.job.key()).collect();
     let in_use: BTreeSet<Key> = wanted.keys().chain(loaded.keys()).chain(&busy).cloned().collect();
-    let job_for = |key: &Key| next_job(node, loaded.get(key), wanted.get(key));
+    // What is stored for a refused Module may be KMM's, or from before the refusal. It is not acted on.
+    let is_refused =
+        |key: &Key| wanted.contains_key(key) && modules.get(key).is_some_and(|state| state.valid.is_none());
+    let job_for = |key: &Key| next_job(node, loaded.get(key), wanted.get(key)).filter(|_| !is_refused(key));
     let remove = workers
         .iter()
         .filter(|worker| should_remove(node, modules, worker, job_for(&worker.job.key()).as_ref()))
@@ -360,6 +363,19 @@ mod tests {
             assert_eq!(planned.config.status.modules.len(), entries);
             assert!(planned.start.is_empty());
         }
+    }
+
+    #[test]
+    fn a_refused_module_is_never_loaded_from_a_stored_entry() {
+        let module = module("");
+        let modules =
+            Modules::from([(key(), ModuleState { module: &module, valid: None, is_abandoned: false })]);
+        let stored = changed(config_with(entry("")), |config| config.status.modules.clear());
+        assert!(plan(&node(), &modules, &stored, &[]).start.is_empty());
+
+        let pod = pod("Pending", 0);
+        let workers = [Worker { pod: &pod, job: Job::load(entry("")) }];
+        assert_eq!(plan(&node(), &modules, &stored, &workers).remove, [&pod]);
     }
 
     #[test]

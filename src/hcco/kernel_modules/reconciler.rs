@@ -15,7 +15,8 @@ use serde_json::json;
 use super::node_plan::{self, ModuleState, Modules, is_up_to_date};
 use super::node_selection::{is_schedulable, selects};
 use super::valid_module::InvalidModule;
-use super::worker_manifest::{Placement, manifest};
+use super::worker_failures::WorkerFailures;
+use super::worker_manifest::{Placement, WorkerSettings, manifest};
 use super::worker_pod::{self, Job, Stage, Worker, WorkerPod, key_of};
 use super::{FIELD_MANAGER, FINALIZER, KernelModules, node_labels, validation};
 use crate::guest::SlimNode;
@@ -70,10 +71,18 @@ impl<'a> Reconciler<'a> {
 
     pub async fn run(&self) -> Infallible {
         let caches: [&dyn AnyCache; 3] = [&self.modules, &self.configs, &self.pods];
-        drive::<KernelModules>(&self.context, &caches, async |result| self.reconcile(result).await).await
+        let mut failures = WorkerFailures::default();
+        drive::<KernelModules>(&self.context, &caches, async |result| {
+            self.reconcile(result, &mut failures).await
+        })
+        .await
     }
 
-    async fn reconcile(&self, result: &mut PassResult) {
+    async fn reconcile(&self, result: &mut PassResult, failures: &mut WorkerFailures) {
+        let Some(firmware_dir) = result.require(self.context.host_paths().map(|paths| paths.firmware)) else {
+            return;
+        };
+        let settings = WorkerSettings { image: &self.options.worker_image, firmware_dir: &firmware_dir };
         self.context.mark_installed(KernelModules::NAME).await;
         let nodes = self.context.node_state.borrow().nodes.clone();
         let listed = self.modules.all();
@@ -102,7 +111,7 @@ impl<'a> Reconciler<'a> {
         }
         for node in nodes.values() {
             let on_node = workers.get(node.name()).map(Vec::as_slice).unwrap_or_default();
-            self.reconcile_node(node, &modules, on_node, result).await;
+            self.reconcile_node(node, &modules, on_node, &settings, result).await;
         }
 
         let (configs, orphans): (Vec<_>, Vec<_>) =
@@ -116,7 +125,34 @@ impl<'a> Reconciler<'a> {
             result.record(self.reconcile_module(state, refusals.get(key), usage).await);
         }
         self.export_metrics(&configs);
-        result.verdict = Some(verdict(&refusals));
+        self.update_failures(failures, &modules, &workers);
+        result.verdict = Some(failures.verdict().into_iter().fold(verdict(&refusals), Verdict::and));
+    }
+
+    fn update_failures(
+        &self,
+        failures: &mut WorkerFailures,
+        modules: &Modules,
+        workers: &BTreeMap<&str, Vec<Worker>>,
+    ) {
+        let is_pending = |module: &Key, node: &str| {
+            let Some(config) = self.configs.get(&Key::new("", node)) else { return false };
+            match (find_entry(&config.status, module), find_entry(&config.spec, module)) {
+                (Some(loaded), Some(wanted)) => !is_up_to_date(loaded, wanted),
+                (loaded, wanted) => loaded.is_some() || wanted.is_some(),
+            }
+        };
+        failures.retain(is_pending);
+        for (node, workers) in workers {
+            for worker in workers.iter().filter(|worker| is_pending(&worker.job.key(), node)) {
+                if let Some(state) = modules.get(&worker.job.key())
+                    && let Some(message) = failures.observe(node, worker, state.module)
+                {
+                    let event = Event::warning(Reason::WorkerFailing.as_str(), message);
+                    self.events.record(&self.context.guest, state.module, event);
+                }
+            }
+        }
     }
 
     /// Requeues for the moment when it will have.
@@ -134,6 +170,7 @@ impl<'a> Reconciler<'a> {
         node: &SlimNode,
         modules: &Modules<'_>,
         workers: &[Worker<'_>],
+        settings: &WorkerSettings<'_>,
         result: &mut PassResult,
     ) {
         let guest = &self.context.guest;
@@ -156,7 +193,14 @@ impl<'a> Reconciler<'a> {
         for job in plan.finished {
             self.post_finished(job, node);
         }
-        for pod in plan.remove {
+        let has_old_folder = |worker: &&Worker| {
+            worker.job.has_firmware()
+                && worker.pod.stage() == Stage::Idle
+                && worker.pod.firmware_dir() != settings.firmware_dir
+        };
+        for pod in
+            plan.remove.into_iter().chain(workers.iter().filter(has_old_folder).map(|worker| worker.pod))
+        {
             if let Some(left) = backoff_left(pod) {
                 result.requeue_after(left);
             } else {
@@ -164,7 +208,7 @@ impl<'a> Reconciler<'a> {
             }
         }
         for job in plan.start {
-            result.record(self.start_pod(&job, node, &plan.config).await);
+            result.record(self.start_pod(&job, node, &plan.config, settings).await);
         }
     }
 
@@ -185,26 +229,24 @@ impl<'a> Reconciler<'a> {
         self.events.record(&self.context.guest, &subject, Event::normal(reason, message));
     }
 
-    async fn start_pod(&self, job: &Job, node: &SlimNode, owner: &NodeModulesConfig) -> Result<bool, Error> {
-        match self.create_pod(job, node, owner, Placement::ModuleNamespace).await {
-            Err(error) if !job.is_load && (error.mentions("being terminated") || error.is_not_found()) => {
-                self.create_pod(job, node, owner, Placement::FallbackNamespace).await
-            }
-            created => created,
-        }
-    }
-
-    async fn create_pod(
+    async fn start_pod(
         &self,
         job: &Job,
         node: &SlimNode,
         owner: &NodeModulesConfig,
-        placement: Placement,
+        settings: &WorkerSettings<'_>,
     ) -> Result<bool, Error> {
-        let pod = manifest(job, node, owner, &self.options.worker_image, placement);
-        let pods = path::collection::<WorkerPod>(placement.namespace(job));
-        self.context.guest.create(&pods, FIELD_MANAGER, &pod).await?;
-        Ok(true)
+        let create = async |placement: Placement| {
+            let pods = path::collection::<WorkerPod>(placement.namespace(job));
+            let pod = manifest(job, node, owner, settings, placement);
+            self.context.guest.create(&pods, FIELD_MANAGER, &pod).await.map(|_| true)
+        };
+        match create(Placement::ModuleNamespace).await {
+            Err(error) if !job.is_load && (error.mentions("being terminated") || error.is_not_found()) => {
+                create(Placement::FallbackNamespace).await
+            }
+            created => created,
+        }
     }
 
     async fn remove_pod(&self, pod: &WorkerPod) -> Result<bool, Error> {

@@ -24,10 +24,6 @@ pub enum InvalidModule {
     TooManyRegexps { limit: usize },
     #[error("the guest's Modules take more than {limit_mib} MiB of memory between them")]
     TooLarge { limit_mib: usize },
-    #[error("it asks for build, and only pre-built modules are supported")]
-    Build,
-    #[error("it asks for sign, and only pre-built modules are supported")]
-    Sign,
     #[error("it asks for a devicePlugin or dra, which are not supported")]
     DevicePlugin,
     #[error("its namespace and name exceed 41 characters together")]
@@ -119,6 +115,16 @@ impl<'a> ValidModule<'a> {
     }
 }
 
+/// KMM builds and signs only an image that does not exist. Plimsoll does neither.
+pub fn asks_for_build(module: &Module) -> bool {
+    image_choices(module).any(|choice| !choice.build.is_null() || !choice.sign.is_null())
+}
+
+fn image_choices(module: &Module) -> impl Iterator<Item = &ImageChoice> {
+    let container = &module.spec.module_loader.container;
+    container.kernel_mappings.iter().map(|mapping| &mapping.overrides).chain([&container.defaults])
+}
+
 fn require(holds: bool, otherwise: InvalidModule) -> Result<(), InvalidModule> {
     if holds { Ok(()) } else { Err(otherwise) }
 }
@@ -127,10 +133,6 @@ fn validate_spec(module: &Module, key: &Key) -> Result<(), InvalidModule> {
     let spec = &module.spec;
     let container = &spec.module_loader.container;
     let mappings = &container.kernel_mappings;
-    let choices: Vec<&ImageChoice> =
-        mappings.iter().map(|mapping| &mapping.overrides).chain([&container.defaults]).collect();
-    require(choices.iter().all(|choice| choice.build.is_null()), InvalidModule::Build)?;
-    require(choices.iter().all(|choice| choice.sign.is_null()), InvalidModule::Sign)?;
     require(spec.device_plugin.is_null() && spec.dra.is_null(), InvalidModule::DevicePlugin)?;
 
     let longest_label = labels::version_schedule_pod(&key.namespace, &key.name);
@@ -139,7 +141,7 @@ fn validate_spec(module: &Module, key: &Key) -> Result<(), InvalidModule> {
     require(Selector::is_label_value(&container.version), InvalidModule::Version)?;
     require((1..=MAX_MAPPINGS).contains(&mappings.len()), InvalidModule::MappingCount)?;
 
-    let sets_both = choices.iter().any(|choice| {
+    let sets_both = image_choices(module).any(|choice| {
         !choice.in_tree_module_to_remove.is_empty() && choice.in_tree_modules_to_remove.is_some()
     });
     require(!sets_both, InvalidModule::BothInTreeFields)
@@ -273,11 +275,11 @@ mod tests {
             ValidModule::new(&module).err().map(|error| error.to_string()).unwrap_or_default()
         };
         assert_eq!(refusal(&"n".repeat(39), "version", json!("v1")), "");
+        assert_eq!(["build", "sign"].map(|field| refusal("a", field, json!({}))), ["", ""]);
         for (name, field, value, cause) in [
             (&*"n".repeat(40), "version", json!("v1"), "41 characters"),
             ("a.version", "version", json!("v1"), "ends in version"),
             ("a", "version", json!("v1+x"), "label value"),
-            ("a", "sign", json!({}), "sign"),
             ("a", "kernelMappings", json!([{"regexp": "(", "containerImage": "i:1"}]), "regexp \"(\""),
             ("a", "kernelMappings", json!([{"literal": "6", "containerImage": "r:5000/i"}]), "tag or digest"),
             ("a", "modprobe", json!({"moduleName": "--force"}), "letters"),

@@ -1,7 +1,7 @@
 //! Builds the pod that runs one job. No I/O.
 
 use kube::Resource;
-use plimsoll_api::annotations::{MANAGED_BY, PLIMSOLL};
+use plimsoll_api::annotations::{FIRMWARE_DIR, MANAGED_BY, PLIMSOLL};
 use plimsoll_api::kernel_modules::{Modprobe, NodeModulesConfig};
 use serde_json::{Value, json};
 
@@ -33,11 +33,17 @@ impl Placement {
     }
 }
 
+/// What all of a guest's workers share.
+pub struct WorkerSettings<'a> {
+    pub image: &'a str,
+    pub firmware_dir: &'a str,
+}
+
 pub fn manifest(
     job: &Job,
     node: &SlimNode,
     owner: &NodeModulesConfig,
-    worker_image: &str,
+    settings: &WorkerSettings,
     placement: Placement,
 ) -> Value {
     let action = if job.is_load { "Load" } else { "Unload" };
@@ -45,7 +51,7 @@ pub fn manifest(
         "metadata": {
             "namespace": placement.namespace(job),
             "name": pod_name(job, node, placement),
-            "annotations": annotations(job),
+            "annotations": annotations(job, settings),
             "labels": {
                 "kmm.node.kubernetes.io/module.name": job.entry.name,
                 ACTION: action,
@@ -54,7 +60,7 @@ pub fn manifest(
             "finalizers": [FINALIZER],
             "ownerReferences": owner.controller_owner_ref(&()).map(|owner| [owner]),
         },
-        "spec": pod_spec(job, node, worker_image, placement),
+        "spec": pod_spec(job, node, settings, placement),
     })
 }
 
@@ -67,7 +73,7 @@ fn pod_name(job: &Job, node: &SlimNode, placement: Placement) -> String {
     format!("kmm-worker-{}", &hash[..20])
 }
 
-fn annotations(job: &Job) -> Value {
+fn annotations(job: &Job, settings: &WorkerSettings) -> Value {
     let entry = &job.entry;
     let entry_json = json!(entry).to_string();
     let hash = sha256(format!("{} {entry_json}", job.is_load));
@@ -80,6 +86,9 @@ fn annotations(job: &Job) -> Value {
     if job.is_load && !entry.version.is_empty() {
         annotations["kmm.node.kubernetes.io/worker-module-version"] = json!(entry.version);
     }
+    if job.has_firmware() {
+        annotations[FIRMWARE_DIR] = json!(settings.firmware_dir);
+    }
     let order = &entry.config.modprobe.modules_loading_order;
     if !order.is_empty() {
         annotations["kmm.node.kubernetes.io/modules-order"] = json!(order.join(","));
@@ -87,7 +96,7 @@ fn annotations(job: &Job) -> Value {
     annotations
 }
 
-fn pod_spec(job: &Job, node: &SlimNode, worker_image: &str, placement: Placement) -> Value {
+fn pod_spec(job: &Job, node: &SlimNode, settings: &WorkerSettings, placement: Placement) -> Value {
     let entry = &job.entry;
     let config = &entry.config;
     let is_fallback = placement == Placement::FallbackNamespace;
@@ -97,21 +106,31 @@ fn pod_spec(job: &Job, node: &SlimNode, worker_image: &str, placement: Placement
     // No taint may keep a module from being unloaded.
     let tolerations = if job.is_load { json!(entry.tolerations) } else { json!([{"operator": "Exists"}]) };
     let verb = if job.is_load { "load" } else { "unload" };
-    let volumes = volumes(&config.modprobe);
+    let mut args = vec!["worker", "kmod", verb, "/etc/kmm-worker/config.yaml"];
+    if job.has_firmware() {
+        args.extend(["--firmware-dir", settings.firmware_dir]);
+    }
+    let volumes = volumes(job, settings);
+    // KMM's.
+    let resources =
+        json!({"requests": {"cpu": "500m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "128Mi"}});
 
     let extractor = json!({
         "name": "image-extractor",
         "image": config.container_image,
         "command": extract_command(&config.modprobe, node),
         "imagePullPolicy": pull_policy,
+        "resources": resources,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": "image", "mountPath": "/tmp"}],
     });
     let worker = json!({
         "name": "worker",
-        "image": worker_image,
+        "image": settings.image,
+        "resources": resources,
         "securityContext": security_context(job),
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "args": ["worker", "kmod", verb, "/etc/kmm-worker/config.yaml"],
+        "args": args,
         "volumeMounts": volumes.iter().map(Volume::mount).collect::<Value>(),
     });
     json!({
@@ -145,21 +164,21 @@ fn absolute(path: &str) -> String {
 
 /// Setting the kernel's firmware path needs a writable /sys, and so a privileged container.
 fn security_context(job: &Job) -> Value {
-    if job.is_load && !job.entry.config.modprobe.firmware_path.is_empty() {
+    if job.is_load && job.has_firmware() {
         json!({"privileged": true, "runAsUser": 0})
     } else {
         json!({"runAsUser": 0, "capabilities": {"add": ["SYS_MODULE"]}, "seLinuxOptions": {"type": "spc_t"}})
     }
 }
 
-struct Volume {
+struct Volume<'a> {
     name: &'static str,
-    mount_path: &'static str,
+    mount_path: &'a str,
     read_only: bool,
     source: Value,
 }
 
-impl Volume {
+impl Volume<'_> {
     fn definition(&self) -> Value {
         let mut volume = self.source.clone();
         volume["name"] = json!(self.name);
@@ -171,7 +190,8 @@ impl Volume {
     }
 }
 
-fn volumes(modprobe: &Modprobe) -> Vec<Volume> {
+fn volumes<'a>(job: &Job, settings: &WorkerSettings<'a>) -> Vec<Volume<'a>> {
+    let host_modules = json!({"hostPath": {"path": "/lib/modules", "type": "Directory"}});
     let config_field = json!({"fieldPath": format!("metadata.annotations['{CONFIG}']")});
     let mut volumes = vec![
         Volume { name: "image", mount_path: "/tmp", read_only: false, source: json!({"emptyDir": {}}) },
@@ -181,19 +201,22 @@ fn volumes(modprobe: &Modprobe) -> Vec<Volume> {
             read_only: false,
             source: json!({"downwardAPI": {"items": [{"path": "config.yaml", "fieldRef": config_field}]}}),
         },
+        Volume { name: "modules", mount_path: "/lib/modules", read_only: true, source: host_modules.clone() },
+        // KMM's guide has images link to it, for the in-tree modules that theirs depend on.
         Volume {
             name: "host-modules",
-            mount_path: "/lib/modules",
+            mount_path: "/host/lib/modules",
             read_only: true,
-            source: json!({"hostPath": {"path": "/lib/modules", "type": "Directory"}}),
+            source: host_modules,
         },
     ];
-    if !modprobe.firmware_path.is_empty() {
+    if job.has_firmware() {
         volumes.push(Volume {
             name: "firmware",
-            mount_path: "/lib/firmware",
+            // The same path on both sides, because the worker points the kernel at it.
+            mount_path: settings.firmware_dir,
             read_only: false,
-            source: json!({"hostPath": {"path": "/lib/firmware", "type": "DirectoryOrCreate"}}),
+            source: json!({"hostPath": {"path": settings.firmware_dir, "type": "DirectoryOrCreate"}}),
         });
     }
     volumes
@@ -208,7 +231,8 @@ mod tests {
     use crate::hcco::kernel_modules::worker_pod::WorkerPod;
 
     fn build(job: &Job, placement: Placement) -> Value {
-        manifest(job, &node(), &NodeModulesConfig::default(), "worker:1", placement)
+        let settings = WorkerSettings { image: "worker:1", firmware_dir: "/lib/firmware" };
+        manifest(job, &node(), &NodeModulesConfig::default(), &settings, placement)
     }
 
     #[test]

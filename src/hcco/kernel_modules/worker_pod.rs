@@ -5,11 +5,12 @@ use std::borrow::Cow;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::core::{NamespaceResourceScope, ObjectMeta};
 use kube::{Resource, ResourceExt};
-use plimsoll_api::annotations::{MANAGED_BY, PLIMSOLL};
+use plimsoll_api::annotations::{FIRMWARE_DIR, MANAGED_BY, PLIMSOLL};
 use plimsoll_api::kernel_modules::{ModuleEntry, labels};
 use serde::{Deserialize, Serialize};
 
 use crate::k8s::{Key, Selector, path};
+use crate::settings::DEFAULT_FIRMWARE_DIR;
 
 pub const FINALIZER: &str = "kmm.node.kubernetes.io/nodemodulesconfig-reconciler";
 /// Where an unloader runs when its Module's namespace is being deleted, and takes no new pods.
@@ -45,6 +46,9 @@ struct PodSpec {
 struct PodStatus {
     phase: Option<String>,
     start_time: Option<Time>,
+    /// Why the kubelet rejected or evicted it.
+    reason: String,
+    init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
 }
 
@@ -52,6 +56,55 @@ struct PodStatus {
 #[serde(default, rename_all = "camelCase")]
 struct ContainerStatus {
     restart_count: i32,
+    state: ContainerState,
+    last_state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: Option<StateDetails>,
+    terminated: Option<StateDetails>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StateDetails {
+    reason: String,
+    message: String,
+    exit_code: i32,
+}
+
+/// Why a worker has not succeeded. The texts are the guest's.
+#[derive(Debug, PartialEq)]
+pub enum Failure<'a> {
+    ModuleImageNotPulled,
+    WorkerImageNotPulled,
+    /// With the end of its log.
+    Exited {
+        code: i32,
+        log: &'a str,
+    },
+    /// With the kubelet's reason.
+    NotRun(&'a str),
+}
+
+impl ContainerStatus {
+    fn failure(&self, not_pulled: Failure<'static>) -> Option<Failure<'_>> {
+        let waiting = self.state.waiting.as_ref().map_or("", |waiting| &waiting.reason);
+        if waiting.contains("Image") || waiting == "RegistryUnavailable" {
+            return Some(not_pulled);
+        }
+        match self.state.terminated.as_ref().or(self.last_state.terminated.as_ref()) {
+            Some(end) if end.exit_code != 0 => {
+                Some(Failure::Exited { code: end.exit_code, log: &end.message })
+            }
+            _ if waiting.ends_with("Error") || waiting == "CrashLoopBackOff" => {
+                Some(Failure::NotRun(waiting))
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Resource for WorkerPod {
@@ -112,6 +165,26 @@ impl WorkerPod {
         }
     }
 
+    pub fn failure(&self) -> Option<Failure<'_>> {
+        let PodStatus { init_container_statuses: extractor, container_statuses: worker, reason, .. } =
+            &self.status;
+        let failure = extractor.iter().find_map(|status| status.failure(Failure::ModuleImageNotPulled));
+        let failure = failure
+            .or_else(|| worker.iter().find_map(|status| status.failure(Failure::WorkerImageNotPulled)));
+        match self.stage() {
+            Stage::Succeeded => None,
+            Stage::Failed => {
+                failure.or(Some(Failure::NotRun(if reason.is_empty() { "Failed" } else { reason })))
+            }
+            Stage::Idle | Stage::Running => failure,
+        }
+    }
+
+    /// The folder on the host to which it copies firmware, if its module has any.
+    pub fn firmware_dir(&self) -> &str {
+        self.annotations().get(FIRMWARE_DIR).map_or(DEFAULT_FIRMWARE_DIR, String::as_str)
+    }
+
     /// modprobe takes milliseconds and a pod's status lags, so it may have run once the kubelet has the pod.
     pub fn may_have_run(&self) -> bool {
         self.status.start_time.is_some()
@@ -148,6 +221,10 @@ impl Job {
         }
         let is_load = pod.labels().get(ACTION).is_some_and(|action| action == "Load");
         Some(Self { is_load, entry })
+    }
+
+    pub fn has_firmware(&self) -> bool {
+        !self.entry.config.modprobe.firmware_path.is_empty()
     }
 
     /// Its Module's.

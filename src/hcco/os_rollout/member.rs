@@ -3,12 +3,12 @@
 use chrono::{DateTime, TimeDelta, Utc};
 use plimsoll_api::kernel_modules::{NODE_MODULES, NodeModules};
 use plimsoll_api::os_rollout::{
-    ASSIGNED_AT, AWAITED_MODULES, CONFIG, CONFIGURING, FAILURE, NODE_SELECTOR, NamespacedName, Os,
-    OsInstance, OsSpec, RELEASED_AT, SERIAL, UPGRADE, UPGRADING,
+    ASSIGNED_AT, ASSIGNED_FOR, AWAITED_MODULES, CONFIG, CONFIGURING, FAILURE, NODE_SELECTOR, NamespacedName,
+    Os, OsInstance, OsSpec, RELEASED_AT, SERIAL, UPGRADE, UPGRADING,
 };
 
-use crate::guest::SlimNode;
-use crate::k8s::Key;
+use crate::guest::{ImageMatch, SlimNode};
+use crate::k8s::{Key, sha256};
 
 /// The `nodeselector` for every worker node.
 pub const SELECT_ALL: &str = "all-label";
@@ -85,7 +85,17 @@ impl<'a> Member<'a> {
         let is_unconfigured = self
             .instance
             .is_some_and(|instance| instance.spec.sysconfigs.version != instance.status.sysconfigs.version);
-        self.node.status.node_info.os_image != spec.osversion || is_unconfigured
+        ImageMatch::of(self.node, self.instance, spec) == ImageMatch::Different || is_unconfigured
+    }
+
+    /// Whether nothing shows that a node which is not outdated runs the rollout's image.
+    pub fn is_unproven(&self, os: &Os) -> bool {
+        match ImageMatch::of(self.node, self.instance, &os.spec) {
+            ImageMatch::Same | ImageMatch::Different => false,
+            ImageMatch::Unreported => true,
+            // Then it has pulled the tag, or rolled back, for this very rollout.
+            ImageMatch::SameName => self.mark(ASSIGNED_FOR) != Some(&assignment(os)),
+        }
     }
 
     pub fn belongs_to(&self, os: &Os) -> bool {
@@ -123,6 +133,9 @@ impl<'a> Member<'a> {
         let awaited = (reboots && !loaded.is_empty()).then_some(loaded.as_str());
         let mut instance =
             self.instance?.marked(ASSIGNED_AT, Some(&now.to_rfc3339())).marked(AWAITED_MODULES, awaited);
+        if reboots {
+            instance = instance.marked(ASSIGNED_FOR, Some(&assignment(os)));
+        }
         let Key { namespace, name } = Key::of(&os.metadata);
         instance.spec.namespacedname = Some(NamespacedName { namespace, name });
         instance.spec.nodestatus = if reboots { UPGRADE } else { CONFIG }.into();
@@ -169,6 +182,12 @@ impl<'a> Member<'a> {
         }
         Ok(first_among(awaited, &modules.pending))
     }
+}
+
+fn assignment(os: &Os) -> String {
+    let OsSpec { opstype, containerimage, checksum, .. } = &os.spec;
+    let uid = os.metadata.uid.as_deref().unwrap_or_default();
+    sha256(format!("{uid} {opstype} {containerimage} {checksum}"))[..16].to_owned()
 }
 
 /// The first of the comma-separated `names` that is in `list`.

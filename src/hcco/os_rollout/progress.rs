@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use plimsoll_api::conditions::ConditionStatus::{False, True};
-use plimsoll_api::os_rollout::{FAILURE, OsSpec};
+use plimsoll_api::os_rollout::{FAILURE, Os};
 
 use super::member::Member;
 use super::validation::InvalidRollout;
@@ -14,19 +14,25 @@ use crate::message::{Reason, Verdict, count, printable, some_of};
 #[derive(Clone, Debug, PartialEq)]
 enum State {
     Done,
-    Pending { has_agent: bool },
+    Pending {
+        has_agent: bool,
+    },
     InProgress,
+    /// It may or may not run the image.
+    Unproven,
     Failed(String),
 }
 
 impl State {
-    fn of(spec: &OsSpec, member: Member) -> Self {
+    fn of(os: &Os, member: Member) -> Self {
         if let Some(cause) = member.mark(FAILURE) {
             Self::Failed(printable(cause, 400))
         } else if member.holds_slot() {
             Self::InProgress
-        } else if member.is_outdated(spec) {
+        } else if member.is_outdated(&os.spec) {
             Self::Pending { has_agent: member.instance.is_some() }
+        } else if member.is_unproven(os) {
+            Self::Unproven
         } else {
             Self::Done
         }
@@ -39,9 +45,9 @@ pub struct Progress(BTreeMap<String, State>);
 
 impl Progress {
     /// Counts a member. Returns an Event if it has failed or finished since the `last` reconcile.
-    pub fn record(&mut self, spec: &OsSpec, member: Member, last: Option<&Self>) -> Option<Event> {
+    pub fn record(&mut self, os: &Os, member: Member, last: Option<&Self>) -> Option<Event> {
         let name = member.node.name();
-        let state = State::of(spec, member);
+        let state = State::of(os, member);
         self.0.insert(name.into(), state.clone());
         transition_event(name, last?.0.get(name), &state)
     }
@@ -50,7 +56,7 @@ impl Progress {
     pub fn counts(&self) -> [(&'static str, usize); 4] {
         [
             ("done", self.count(|state| *state == State::Done)),
-            ("pending", self.count(|state| matches!(state, State::Pending { .. }))),
+            ("pending", self.count(|state| matches!(state, State::Pending { .. } | State::Unproven))),
             ("in_progress", self.count(|state| *state == State::InProgress)),
             ("failed", self.count(|state| matches!(state, State::Failed(_)))),
         ]
@@ -77,9 +83,18 @@ impl Progress {
         if pending + in_progress == 0 {
             return Verdict::new(True, Reason::AsExpected, "No node is waiting for a rollout.");
         }
+        let unproven = self.nodes_in(&State::Unproven);
+        if in_progress == 0 && pending == unproven.len() {
+            let message = format!(
+                "The osImage of {} is the wanted one, but the booted image may not be. Either the host does not \
+                 report its digest, or the OS object does not name that digest in checksum.",
+                some_of(unproven.iter().map(|name| printable(name, 253)), unproven.len())
+            );
+            return Verdict::unknown(Reason::BootedImageUnknown, message);
+        }
         let mut message =
             format!("{done} of {} done, {in_progress} in progress.", count(self.0.len(), "node"));
-        let no_agent = self.nodes_without_agent();
+        let no_agent = self.nodes_in(&State::Pending { has_agent: false });
         if !no_agent.is_empty() {
             let names = some_of(no_agent.iter().map(|name| printable(name, 253)), no_agent.len());
             message += &format!(" No agent has run on {names}.");
@@ -90,9 +105,8 @@ impl Progress {
         Verdict::new(True, Reason::Progressing, message)
     }
 
-    fn nodes_without_agent(&self) -> Vec<&str> {
-        let no_agent = State::Pending { has_agent: false };
-        self.0.iter().filter(|(_, state)| **state == no_agent).map(|(name, _)| name.as_str()).collect()
+    fn nodes_in(&self, wanted: &State) -> Vec<&str> {
+        self.0.iter().filter(|(_, state)| *state == wanted).map(|(name, _)| name.as_str()).collect()
     }
 }
 
@@ -128,7 +142,7 @@ mod tests {
 
     #[test]
     fn a_state_follows_from_the_node_and_its_instance() {
-        let spec: OsSpec = from_value(json!({"opstype": "upgrade", "osversion": "new"})).unwrap();
+        let os: Os = from_value(json!({"spec": {"opstype": "upgrade", "osversion": "new"}})).unwrap();
         let idle = OsInstance::default();
         let assigned: OsInstance = from_value(json!({"spec": {"nodestatus": "upgrade"}})).unwrap();
         let broken = assigned.marked(FAILURE, Some("no disk"));
@@ -140,7 +154,7 @@ mod tests {
             ("new", Some(&idle), State::Done),
         ] {
             let node: SlimNode = from_value(json!({"status": {"nodeInfo": {"osImage": image}}})).unwrap();
-            assert_eq!(State::of(&spec, Member { node: &node, instance }), expected);
+            assert_eq!(State::of(&os, Member { node: &node, instance }), expected);
         }
     }
 
@@ -165,7 +179,7 @@ mod tests {
         let instance = OsInstance::default().marked(FAILURE, Some("no disk"));
         let member = Member { node: &node, instance: Some(&instance) };
         let mut progress = Progress::default();
-        assert_eq!(progress.record(&OsSpec::default(), member, None), None);
+        assert_eq!(progress.record(&Os::default(), member, None), None);
         assert_eq!(progress.counts(), [("done", 0), ("pending", 0), ("in_progress", 0), ("failed", 1)]);
     }
 

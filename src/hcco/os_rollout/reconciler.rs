@@ -89,7 +89,7 @@ impl Reconciler {
         for os in &rollouts {
             let own: Vec<Member> = members.iter().filter(|member| member.belongs_to(os)).copied().collect();
             for member in &own {
-                if let Some(event) = progress.record(&os.spec, *member, last.as_ref()) {
+                if let Some(event) = progress.record(os, *member, last.as_ref()) {
                     self.events.record(&self.context.guest, &os.object, event);
                 }
             }

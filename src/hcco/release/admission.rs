@@ -7,6 +7,7 @@ use plimsoll_api::conditions::CLUSTER_VERSION_RELEASE_ACCEPTED;
 use plimsoll_api::conditions::ConditionStatus::{self, False, True, Unknown};
 use plimsoll_api::release::Release;
 
+use super::in_force::Tally;
 use super::loading::Loaded;
 use super::{Cluster, decide};
 use crate::kubelet::SkewPolicy;
@@ -58,19 +59,19 @@ impl Cluster<'_> {
         } else {
             let release = decide::as_requested(Release::default(), settings);
             let failed = |message| self.set_accepted(False, Reason::RetrievePayloadFailed, message);
-            let Loaded { fetched, documents } = self.load(&release, failed).await;
+            let Loaded { fetched, documents, .. } = self.load(&release, failed).await;
             self.wait_for_kubelets(&fetched.payload, *policy).await;
             self.change_status(|status| {
                 decide::accept(status, release, &fetched.digest, &fetched.payload, Utc::now())
             });
-            self.report_pass(0, documents.len(), None);
+            self.report_pass(&Tally::of(documents), None);
         }
         let title = decide::title(&self.status.borrow().desired);
-        self.set_accepted(
-            True,
-            Reason::PayloadLoaded,
-            format!("The release {title} is accepted. Its signatures are not checked."),
-        );
+        let mut message = format!("The release {title} is accepted. Its signatures are not checked.");
+        if let Some(warning) = decide::unusual_step(&self.status.borrow()) {
+            message += &format!(" Warning: {warning}");
+        }
+        self.set_accepted(True, Reason::PayloadLoaded, message);
         std::future::pending().await
     }
 

@@ -71,6 +71,25 @@ pub fn accept(
     status.desired = release;
 }
 
+/// There is no update graph, so any release may follow any other. This names a step that few support.
+pub fn unusual_step(status: &VersionStatus) -> Option<String> {
+    let version = |entry: &HistoryEntry| entry.version.parse::<semver::Version>().ok();
+    let (newest, earlier) = status.history.split_first()?;
+    let to = version(newest)?;
+    // An abandoned update may have changed some objects and not others.
+    let since_completed =
+        earlier.iter().position(|entry| entry.state == COMPLETED).map_or(earlier, |last| &earlier[..=last]);
+    let running: Vec<semver::Version> = since_completed.iter().filter_map(version).collect();
+    let (lowest, highest) = (running.iter().min()?, running.iter().max()?);
+    if to < *highest {
+        Some(format!("this is a downgrade from {highest}."))
+    } else if to.major == lowest.major && to.minor - lowest.minor > 1 {
+        Some(format!("coming from {lowest}, it skips a minor."))
+    } else {
+        None
+    }
+}
+
 pub fn complete(status: &mut VersionStatus, now: DateTime<Utc>) {
     if let Some(entry) = status.history.first_mut().filter(|entry| entry.state != COMPLETED) {
         entry.state = COMPLETED.into();
@@ -101,5 +120,26 @@ mod tests {
         (0..150).for_each(|_| accept(&mut status, Release::default(), "", &Payload::default(), now));
         assert_eq!((phase(&status), status.history.len()), (Phase::Update, MAX_HISTORY));
         assert!(status.history[1].state == "Partial" && status.history[1].completion_time.is_some());
+    }
+
+    #[test]
+    fn a_downgrade_and_a_skipped_minor_are_named() {
+        for (completed, then, expected) in [
+            ("4.13.2", &["4.14.0"][..], None),
+            ("4.22.0", &["5.0.0"], None),
+            ("4.13.2", &["4.13.1"], Some("this is a downgrade from 4.13.2.")),
+            ("4.13.2", &["4.14.0", "4.13.2"], Some("this is a downgrade from 4.14.0.")),
+            ("4.13.2", &["4.14.0", "4.15.0"], Some("coming from 4.13.2, it skips a minor.")),
+        ] {
+            let mut status = VersionStatus::default();
+            let start = |status: &mut VersionStatus, version: &str| {
+                let payload = Payload { version: version.parse().ok(), ..Payload::default() };
+                accept(status, Release::default(), "", &payload, DateTime::UNIX_EPOCH);
+            };
+            start(&mut status, completed);
+            complete(&mut status, DateTime::UNIX_EPOCH);
+            then.iter().for_each(|version| start(&mut status, version));
+            assert_eq!(unusual_step(&status).as_deref(), expected, "{then:?}");
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Applies the release in force, whether or not another is waiting.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use crate::k8s::apply::Outcome;
 use crate::k8s::sha256;
 use crate::k8s::{Action, Driver, Failure, Reconciler};
 use crate::message::{Reason, Verdict};
-use crate::payload::{Inventory, Obstacle, Pass, Phase, Step};
+use crate::payload::{Inventory, Obstacle, Pass, Phase, Selected, Step};
 use crate::telemetry::series::{Gauge, Series};
 
 static INFO: Gauge =
@@ -28,15 +29,43 @@ static MANIFESTS: Gauge = Gauge {
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_WARNINGS: usize = 3;
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
 struct Applying<'a> {
     cluster: &'a Cluster<'a>,
     release: &'a Release,
     loaded: Loaded,
+    /// `None` until the inventory, on which it depends, has been read.
+    selected: Option<Selected>,
     series: Series,
     /// Only in the first pass. A retry counts from zero again, which is no news.
     shows_progress: bool,
+}
+
+/// What a pass has done so far.
+#[derive(Default)]
+pub(super) struct Tally {
+    done: Cell<usize>,
+    total: Cell<usize>,
+    warnings: RefCell<BTreeSet<String>>,
+}
+
+impl Tally {
+    pub fn of(total: usize) -> Self {
+        Self { total: Cell::new(total), ..Self::default() }
+    }
+
+    /// To end a message with.
+    fn warnings(&self) -> String {
+        let warnings = self.warnings.borrow();
+        let shown: String =
+            warnings.iter().take(MAX_WARNINGS).map(|warning| format!(" Warning: {warning}")).collect();
+        match warnings.len().saturating_sub(MAX_WARNINGS) {
+            0 => shown,
+            more => format!("{shown} There are {more} more, which `plimsoll payload apply` shows."),
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -55,21 +84,23 @@ impl Reconciler for Applying<'_> {
 
     async fn reconcile(&mut self) -> Result<Action, Unfinished> {
         let cluster = self.cluster;
-        let done = Cell::new(0);
-        let total = self.loaded.documents.len();
+        let tally = Tally::of(
+            self.selected.as_ref().map_or(self.loaded.documents, |selected| selected.documents.len()),
+        );
         let outcome = tokio::select! {
-            outcome = cluster.pass(&self.loaded, &done) => outcome,
-            never = cluster.show_progress(&done, total), if self.shows_progress => match never {},
+            outcome = cluster.pass(&self.loaded, &mut self.selected, &tally) => outcome,
+            never = cluster.show_progress(&tally), if self.shows_progress => match never {},
         };
         self.shows_progress = false;
         if outcome.is_ok() {
             cluster.change_status(|status| decide::complete(status, Utc::now()));
         }
-        cluster.report_pass(done.get(), total, outcome.as_ref().err());
+        cluster.report_pass(&tally, outcome.as_ref().err());
+        let (done, total) = (tally.done.get(), tally.total.get());
         self.series.replace([
             INFO.sample(&[&self.release.version], 1),
-            MANIFESTS.sample(&["done"], done.get() as f64),
-            MANIFESTS.sample(&["pending"], (total - done.get()) as f64),
+            MANIFESTS.sample(&["done"], done as f64),
+            MANIFESTS.sample(&["pending"], (total - done) as f64),
         ]);
         outcome.map_err(Unfinished)?;
         Ok(Action::await_change().requeue_after(cluster.sync.resync.mul_f64(0.75 + fastrand::f64() / 2.0)))
@@ -120,23 +151,40 @@ impl Cluster<'_> {
             cluster: self,
             release,
             loaded,
+            selected: None,
             series: Series::new(&context.cluster.namespace, &context.cluster.name),
             shows_progress: decide::phase(&self.status.borrow()) != Phase::Reconcile,
         };
         Driver::new("release").max_backoff(self.sync.resync.min(MAX_BACKOFF)).run(&mut applying).await
     }
 
-    /// Counts the manifests in `done` as it goes.
-    async fn pass(&self, loaded: &Loaded, done: &Cell<usize>) -> Result<(), Obstacle> {
+    async fn pass(
+        &self,
+        loaded: &Loaded,
+        selected: &mut Option<Selected>,
+        tally: &Tally,
+    ) -> Result<(), Obstacle> {
+        let (guest, payload) = (&self.context.guest, &*loaded.fetched.payload);
         let inventory = Inventory::named(&sha256(self.context.cluster.to_string())[..10]);
+        let selected = match selected {
+            Some(selected) => selected,
+            None => {
+                let record = inventory.read(guest).await.map_err(|error| inventory.obstacle(error))?;
+                let invalid = |error| Obstacle::failure(Reason::RetrievePayloadFailed, "The release", error);
+                selected.insert(loaded.selection.of(payload, &record).map_err(invalid)?)
+            }
+        };
+        tally.total.set(selected.documents.len());
         let pass = Pass {
-            client: &self.context.guest,
-            documents: &loaded.documents,
-            has_run_levels: loaded.fetched.payload.version.is_some(),
+            client: guest,
+            payload,
+            selected,
             phase: decide::phase(&self.status.borrow()),
             inventory: Some(&inventory),
+            record: &Default::default(),
+            warn: &|warning| _ = tally.warnings.borrow_mut().insert(warning),
             progress: &|object, step, is_done| {
-                done.set(done.get() + usize::from(is_done));
+                tally.done.set(tally.done.get() + usize::from(is_done));
                 if step != Step::Applied(Outcome::Unchanged) {
                     tracing::debug!(%object, ?step, "synced");
                 }
@@ -145,14 +193,15 @@ impl Cluster<'_> {
         pass.run().await
     }
 
-    async fn show_progress(&self, done: &Cell<usize>, total: usize) -> Infallible {
+    async fn show_progress(&self, tally: &Tally) -> Infallible {
         loop {
             sleep(PROGRESS_INTERVAL).await;
-            self.report_progress(done.get(), total, "");
+            self.report_progress(tally, "");
         }
     }
 
-    fn report_progress(&self, done: usize, total: usize, waiting: &str) {
+    fn report_progress(&self, tally: &Tally, waiting: &str) {
+        let (done, total) = (tally.done.get(), tally.total.get());
         let status = self.status.borrow();
         let title = decide::title(&status.desired);
         let (status, reason, message) = match decide::phase(&status) {
@@ -166,18 +215,18 @@ impl Cluster<'_> {
         self.context.set_condition(CLUSTER_VERSION_PROGRESSING, &Verdict::new(status, reason, message));
     }
 
-    pub(super) fn report_pass(&self, done: usize, total: usize, obstacle: Option<&Obstacle>) {
+    pub(super) fn report_pass(&self, tally: &Tally, obstacle: Option<&Obstacle>) {
         let waiting = obstacle
             .filter(|obstacle| obstacle.reason.is_none())
             .map(|obstacle| format!(" Waiting for {}", obstacle.message));
-        self.report_progress(done, total, &waiting.unwrap_or_default());
+        self.report_progress(tally, &waiting.unwrap_or_default());
         let (status, reason, message) = match obstacle {
             Some(Obstacle { reason: Some(reason), message, .. }) => (
                 False,
                 *reason,
                 format!("{message} `plimsoll payload apply` shows the API server's own words."),
             ),
-            _ => (True, Reason::AsExpected, "No manifest is failing.".into()),
+            _ => (True, Reason::AsExpected, format!("No manifest is failing.{}", tally.warnings())),
         };
         self.context.set_condition(CLUSTER_VERSION_SUCCEEDING, &Verdict::new(status, reason, message));
     }

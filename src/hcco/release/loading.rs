@@ -1,21 +1,21 @@
 //! Fetches a release with its cluster's own login, and filters it.
 
-use std::sync::Arc;
-
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Secret;
-use oci_client::secrets::RegistryAuth;
 use plimsoll_api::release::Release;
 
 use super::Cluster;
 use crate::k8s::{Backoff, Key, path};
 use crate::message::printable;
-use crate::payload::{Document, Fetched, Image, Selection, pull_secret};
+use crate::payload::pull_secret::{self, Login};
+use crate::payload::{Fetched, Image, Record, Selection, retry_after};
 use crate::settings::feature_set;
 
 pub struct Loaded {
     pub fetched: Fetched,
-    pub documents: Vec<Arc<Document>>,
+    pub selection: Selection,
+    /// How many documents it has for a new cluster.
+    pub documents: usize,
 }
 
 impl Cluster<'_> {
@@ -23,41 +23,39 @@ impl Cluster<'_> {
     pub(super) async fn load(&self, release: &Release, failed: impl Fn(String)) -> Loaded {
         let mut backoff = Backoff::up_to(self.context.grace);
         loop {
-            match Box::pin(self.try_load(release)).await {
+            let error = match Box::pin(self.try_load(release)).await {
                 Ok(loaded) => return loaded,
-                Err(error) => failed(format!(
-                    "The release {} cannot be loaded: {error:#}.",
-                    printable(&release.image, 300)
-                )),
-            }
-            tokio::time::sleep(backoff.delay()).await;
+                Err(error) => error,
+            };
+            failed(format!("The release {} cannot be loaded: {error:#}.", printable(&release.image, 300)));
+            tokio::time::sleep(backoff.delay() + retry_after(&error).unwrap_or_default()).await;
         }
     }
 
     async fn try_load(&self, release: &Release) -> Result<Loaded> {
         let named: Image = release.image.parse()?;
         let image = if release.digest.is_empty() { named } else { named.at(&release.digest) };
-        let login = match &release.pull_secret {
+        let logins = match &release.pull_secret {
             Some(name) => {
                 let secret = Key::new(&self.context.cluster.namespace, name);
-                self.login(&secret, &image).await.with_context(|| format!("pull secret {secret}"))?
+                self.logins(&secret, &image).await.with_context(|| format!("pull secret {secret}"))?
             }
-            None => RegistryAuth::Anonymous,
+            None => Vec::new(),
         };
-        let fetched = self.sync.cache.fetch(&image, login, release.profile.as_deref()).await?;
+        let fetched = self.sync.cache.fetch(&image, &logins, release.profile.as_deref()).await?;
         let selection = Selection {
             profile: release.profile.clone(),
             feature_set: feature_set(&release.feature_set)?,
             capabilities: release.capabilities.clone(),
         };
-        selection.check_capabilities(&fetched.payload)?;
-        Ok(Loaded { documents: selection.of(&fetched.payload)?, fetched })
+        let documents = selection.of(&fetched.payload, &Record::default())?.documents.len();
+        Ok(Loaded { fetched, selection, documents })
     }
 
-    async fn login(&self, secret: &Key, image: &Image) -> Result<RegistryAuth> {
+    async fn logins(&self, secret: &Key, image: &Image) -> Result<Vec<Login>> {
         let found: Option<Secret> = self.sync.management.find(&path::object::<Secret>(secret)).await?;
         let data = found.context("it does not exist")?.data.unwrap_or_default();
         let config = pull_secret::KEYS.iter().find_map(|key| data.get(*key));
-        pull_secret::login(&config.context("it has no key .dockerconfigjson")?.0, image)
+        pull_secret::logins(&config.context("it has no key .dockerconfigjson")?.0, image)
     }
 }

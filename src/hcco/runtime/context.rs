@@ -10,6 +10,7 @@ use crate::guest::NodeState;
 use crate::k8s::{Client, Key, Tracked};
 use crate::message::Verdict;
 use crate::mode::{Mode, installed};
+use crate::settings::HostPaths;
 
 #[derive(Clone)]
 pub struct Context {
@@ -32,6 +33,11 @@ impl Context {
         if self.node_state.changed().await.is_err() {
             std::future::pending().await
         }
+    }
+
+    /// `None` once the control plane is gone.
+    pub fn host_paths(&self) -> Option<HostPaths> {
+        Some(self.mode.control_plane_settings(&self.hcp.peek()?.object).host_paths)
     }
 
     pub fn is_installed(&self, controller: &str) -> bool {

@@ -14,14 +14,14 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::{Context, GuestController};
-use crate::k8s::decode::{MetadataOf, Objects};
+use crate::k8s::decode::{MetadataOf, Objects, Revisions};
 use crate::k8s::events::EventRecorder;
 use crate::k8s::{
     Action, AnyCache, Cache, CacheState, Client, Driver, Error, Key, Reconciler, Timing, Watcher, path, write,
 };
 use crate::message::printable;
 use crate::message::{Reason, Verdict};
-use crate::settings::Settings;
+use crate::settings::{HostPaths, InvalidSetting, Settings};
 use crate::telemetry::series::Series;
 
 /// A pass looks at every node, so a burst of events gets one.
@@ -36,6 +36,8 @@ pub trait Feature {
     const CONDITION: &str;
     /// The names of the upstream operator's Deployment, in any namespace.
     const UPSTREAM: &[&str];
+    /// A label selector for that Deployment under any other name.
+    const UPSTREAM_LABELS: Option<&str> = None;
     const NEEDS_NODE_DETAILS: bool;
 
     fn definitions() -> Vec<Value>;
@@ -109,6 +111,12 @@ impl PassResult {
         is_done
     }
 
+    /// The value of a setting that the pass needs. Without it, the verdict says why nothing is done.
+    pub fn require<T>(&mut self, setting: Option<Result<T, InvalidSetting>>) -> Option<T> {
+        let invalid = |error: InvalidSetting| Verdict::unknown(Reason::InvalidSetting, error.to_string());
+        setting?.map_err(|error| self.verdict = Some(invalid(error))).ok()
+    }
+
     pub fn requeue_after(&mut self, delay: Duration) {
         self.action = self.action.requeue_after(delay.min(Duration::from_secs(3600)));
     }
@@ -133,8 +141,7 @@ pub async fn drive<F: Feature>(
     caches: &[&dyn AnyCache],
     pass: impl AsyncFnMut(&mut PassResult),
 ) -> Infallible {
-    let named = |name: &&str| Cache::of(path::named(&path::collection::<Deployment>(""), name));
-    let operators: Vec<Cache<Operator>> = F::UPSTREAM.iter().map(named).collect();
+    let operators: Vec<Cache<Operator>> = operator_paths::<F>().map(Cache::of).collect();
     let caches: Vec<&dyn AnyCache> =
         operators.iter().map(|cache| cache as _).chain(caches.iter().copied()).collect();
     let changed = Notify::new();
@@ -146,6 +153,7 @@ pub async fn drive<F: Feature>(
         operators: &operators,
         caches: &caches,
         changed: &changed,
+        host_paths: None,
         pass,
     };
     tokio::select! {
@@ -157,12 +165,31 @@ pub async fn drive<F: Feature>(
 
 type Operator = MetadataOf<Deployment>;
 
+/// The lists in which the upstream operator would appear.
+fn operator_paths<F: Feature>() -> impl Iterator<Item = String> {
+    let all = path::collection::<Deployment>("");
+    let by_labels = F::UPSTREAM_LABELS.map(|labels| path::with(&all, "labelSelector", labels));
+    F::UPSTREAM.iter().map(move |name| path::named(&all, name)).chain(by_labels)
+}
+
+/// While it is, the finalizers that share its names are its own.
+pub async fn is_upstream_present<F: Feature>(guest: &Client) -> Result<bool, Error> {
+    for path in operator_paths::<F>() {
+        if !Watcher::list_once(guest, path, Revisions).await?.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 struct FeatureReconciler<'a, F, P> {
     feature: PhantomData<F>,
     context: Context,
     operators: &'a [Cache<Operator>],
     caches: &'a [&'a dyn AnyCache],
     changed: &'a Notify,
+    /// As of the last pass.
+    host_paths: Option<HostPaths>,
     pass: P,
 }
 
@@ -171,6 +198,7 @@ impl<F: Feature, P: AsyncFnMut(&mut PassResult)> Reconciler for FeatureReconcile
 
     async fn reconcile(&mut self) -> Result<Action, Error> {
         let has_nodes = self.context.node_state.borrow_and_update().live_census().is_some();
+        self.host_paths = self.context.host_paths();
         let states: Vec<CacheState> = self.caches.iter().map(|cache| cache.state()).collect();
         let failure = states.iter().find_map(|state| match state {
             CacheState::Failed(error) => Some(error.clone()),
@@ -201,7 +229,12 @@ impl<F: Feature, P: AsyncFnMut(&mut PassResult)> Reconciler for FeatureReconcile
     }
 
     async fn changed(&mut self) {
+        let (mode, mut hcp) = (self.context.mode, self.context.hcp.clone());
+        let paths_changed = hcp.until(|hcp| {
+            (Some(mode.control_plane_settings(&hcp?.object).host_paths) != self.host_paths).then_some(())
+        });
         tokio::select! {
+            () = paths_changed => {}
             () = self.changed.notified() => {}
             () = self.context.nodes_changed() => {}
         }

@@ -16,6 +16,7 @@ use super::{Environment, Expiry, FreshnessTracker};
 use crate::guest::Reachability;
 use crate::k8s::{Client, Observed, Tracked};
 use crate::mode::{installed, stored_inherited};
+use crate::providers::Phase;
 use crate::settings::Pause;
 
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -96,7 +97,14 @@ impl<'a> GuestRunner<'a> {
     }
 
     async fn serve(&self, config: Option<&SessionConfig>, hcp: Tracked<HostedControlPlane>) -> Infallible {
-        let Some(config) = config else { return std::future::pending().await };
+        let Some(config) = config else {
+            // A provider takes the guest down before its object goes, so this is the last chance.
+            let phase = hcp.peek().and_then(|hcp| stored_inherited(&hcp).provider.phase);
+            if phase == Some(Phase::Deleting) {
+                self.clean_up_deleted(None).await;
+            }
+            return std::future::pending().await;
+        };
         let _unconfirm = UnconfirmOnDrop(&self.freshness);
         let reporter = Reporter::new(&self.freshness);
         let reachability = Rc::new(Reachability::new(&config.cluster, self.environment.grace));

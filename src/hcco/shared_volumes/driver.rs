@@ -1,12 +1,16 @@
 //! The EFS CSI driver's node side, for guests that have none.
 
-use plimsoll_api::annotations::{MANAGED_BY, PLIMSOLL};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use plimsoll_api::annotations::{KUBELET_ROOT_DIR, MANAGED_BY, PLIMSOLL};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::FIELD_MANAGER;
 use super::objects::{CLASS, DRIVER};
 use crate::k8s::apply::{Applier, Discovery, Manifest, ObjectId, Outcome, Ownership};
+use crate::k8s::decode::MetadataOf;
 use crate::k8s::{Client, Error};
+use crate::message::count;
 
 pub const NAMESPACE: &str = "kube-system";
 pub const DAEMON_SET: &str = "efs-csi-node";
@@ -46,10 +50,32 @@ pub enum Installation {
     Foreign,
 }
 
-pub async fn install(guest: &Client, images: &Images) -> Result<Installation, Error> {
+/// The driver's DaemonSet, as it is read back.
+pub type DriverPods = MetadataOf<DaemonSet, PodCounts>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodCounts {
+    desired_number_scheduled: u32,
+    number_ready: u32,
+}
+
+/// `None` if each node that should have a ready pod has one.
+pub fn why_not_ready(pods: &PodCounts, kubelet_root: &str) -> Option<String> {
+    let missing = pods.desired_number_scheduled.saturating_sub(pods.number_ready);
+    (missing > 0).then(|| {
+        format!(
+            "The EFS driver, DaemonSet {NAMESPACE}/{DAEMON_SET}, is not ready on {missing} of {}. If their kubelets' \
+             root is not {kubelet_root}, set {KUBELET_ROOT_DIR} on the HostedCluster.",
+            count(pods.desired_number_scheduled, "node")
+        )
+    })
+}
+
+pub async fn install(guest: &Client, images: &Images, kubelet_root: &str) -> Result<Installation, Error> {
     let discovery = Discovery::default();
     let mut ours = Vec::new();
-    for mut object in objects(images) {
+    for mut object in objects(images, kubelet_root) {
         let id = ObjectId::of(&object);
         // Only OpenShift has SecurityContextConstraints.
         let Some(location) = discovery.locate(guest, &id).await? else { continue };
@@ -73,7 +99,7 @@ pub async fn install(guest: &Client, images: &Images) -> Result<Installation, Er
     Ok(installation)
 }
 
-fn objects(images: &Images) -> [Value; 7] {
+fn objects(images: &Images, kubelet_root: &str) -> [Value; 7] {
     [
         json!({
             "apiVersion": "storage.k8s.io/v1",
@@ -108,7 +134,7 @@ fn objects(images: &Images) -> [Value; 7] {
             "subjects": [{"kind": "ServiceAccount", "namespace": NAMESPACE, "name": ACCOUNT}],
         }),
         security_context_constraints(),
-        daemon_set(images),
+        daemon_set(images, kubelet_root),
     ]
 }
 
@@ -135,8 +161,11 @@ fn security_context_constraints() -> Value {
     })
 }
 
-fn daemon_set(images: &Images) -> Value {
-    let sockets = format!("/var/lib/kubelet/plugins/{DRIVER}/");
+fn daemon_set(images: &Images, kubelet_root: &str) -> Value {
+    let sockets = format!("{kubelet_root}/plugins/{DRIVER}/");
+    // As upstream: Fargate runs no DaemonSets, and EFS does not serve hybrid nodes.
+    let is_supported = json!({"key": "eks.amazonaws.com/compute-type", "operator": "NotIn", "values": ["fargate", "hybrid"]});
+    let nodes = json!({"nodeSelectorTerms": [{"matchExpressions": [is_supported]}]});
     let pod = json!({
         // Without the host's network, a restart of the driver hangs every mount.
         "hostNetwork": true,
@@ -144,12 +173,13 @@ fn daemon_set(images: &Images) -> Value {
         "serviceAccountName": ACCOUNT,
         "priorityClassName": "system-node-critical",
         "nodeSelector": {"kubernetes.io/os": "linux"},
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": nodes}},
         "tolerations": [{"operator": "Exists"}],
-        "containers": containers(images, &sockets),
+        "containers": containers(images, kubelet_root, &sockets),
         "volumes": [
-            host_path("kubelet", "/var/lib/kubelet", "Directory"),
+            host_path("kubelet", kubelet_root, "Directory"),
             host_path("plugin", &sockets, "DirectoryOrCreate"),
-            host_path("registration", "/var/lib/kubelet/plugins_registry/", "Directory"),
+            host_path("registration", &format!("{kubelet_root}/plugins_registry/"), "Directory"),
             host_path("efs-state", "/var/run/efs", "DirectoryOrCreate"),
             host_path("efs-config", "/var/amazon/efs", "DirectoryOrCreate"),
             host_path("efs-config-legacy", "/etc/amazon/efs", "DirectoryOrCreate"),
@@ -167,7 +197,7 @@ fn daemon_set(images: &Images) -> Value {
     })
 }
 
-fn containers(images: &Images, sockets: &str) -> Value {
+fn containers(images: &Images, kubelet_root: &str, sockets: &str) -> Value {
     json!([
         {
             "name": "efs-plugin",
@@ -182,7 +212,7 @@ fn containers(images: &Images, sockets: &str) -> Value {
                 "failureThreshold": 5,
             },
             "volumeMounts": [
-                {"name": "kubelet", "mountPath": "/var/lib/kubelet", "mountPropagation": "Bidirectional"},
+                {"name": "kubelet", "mountPath": kubelet_root, "mountPropagation": "Bidirectional"},
                 mount("plugin", "/csi"),
                 mount("efs-state", "/var/run/efs"),
                 mount("efs-config", "/var/amazon/efs"),
@@ -214,19 +244,17 @@ fn mount(name: &str, path: &str) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::api::apps::v1::DaemonSet;
-
     use super::*;
     use crate::k8s::path;
 
     #[test]
-    fn the_metadata_type_stands_in_for_a_whole_daemon_set() {
-        assert_eq!(
-            path::collection::<crate::k8s::decode::MetadataOf<DaemonSet>>("ns"),
-            path::collection::<DaemonSet>("ns")
-        );
-        let whole = json!({"kind": "DaemonSet", "metadata": {"generation": 2}, "spec": {"template": {}}});
-        let kept: crate::k8s::decode::MetadataOf<DaemonSet> = serde_json::from_value(whole).unwrap();
-        assert_eq!(json!(kept), json!({"metadata": {"generation": 2}}));
+    fn only_the_metadata_and_counts_of_the_daemon_set_are_kept() {
+        assert_eq!(path::collection::<DriverPods>("ns"), path::collection::<DaemonSet>("ns"));
+        let status = json!({"desiredNumberScheduled": 3, "numberReady": 1});
+        let whole = json!({"metadata": {"generation": 2}, "spec": {"template": {}}, "status": status});
+        let kept: DriverPods = serde_json::from_value(whole).unwrap();
+        assert_eq!(json!(kept), json!({"metadata": {"generation": 2}, "status": status}));
+        assert!(why_not_ready(&kept.status, "/k").unwrap().contains("not ready on 2 of 3 nodes"));
+        assert_eq!(why_not_ready(&PodCounts::default(), "/k"), None);
     }
 }

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use self::reconciler::Reconciler;
 use crate::hcco::Context;
-use crate::hcco::runtime::feature::{Feature, withdraw_finalizer};
+use crate::hcco::runtime::feature::{Feature, is_upstream_present, withdraw_finalizer};
 use crate::k8s::events::EventRecorder;
 use crate::k8s::{Client, Error, path};
 use crate::telemetry::series::Series;
@@ -44,6 +44,9 @@ impl Feature for SharedVolumes {
     }
 
     async fn withdraw(guest: &Client) -> Result<(), Error> {
+        if is_upstream_present::<Self>(guest).await? {
+            return Ok(());
+        }
         withdraw_finalizer::<SharedVolume>(guest, path::collection::<SharedVolume>(""), FINALIZER).await
     }
 }

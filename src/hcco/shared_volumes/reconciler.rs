@@ -5,7 +5,6 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
-use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::ResourceExt;
 use plimsoll_api::conditions::ConditionStatus::{False, True};
@@ -14,11 +13,10 @@ use tokio::time::Instant;
 
 use super::act::act;
 use super::decide::{self, Action};
-use super::driver::{self, Images, Installation};
+use super::driver::{self, DriverPods, Images, Installation};
 use super::{FIELD_MANAGER, FINALIZER, SharedVolumes, objects, status};
 use crate::hcco::Context;
 use crate::hcco::runtime::feature::{Feature, PassResult, drive, with_finalizer};
-use crate::k8s::decode::MetadataOf;
 use crate::k8s::events::{Event, EventRecorder};
 use crate::k8s::{AnyCache, Cache, Error, Key, Observed, path};
 use crate::message::{Reason, Verdict};
@@ -33,7 +31,7 @@ pub struct Reconciler<'a> {
     shared: Cache<SharedVolume>,
     volumes: Cache<PersistentVolume>,
     claims: Cache<PersistentVolumeClaim>,
-    daemon_set: Cache<MetadataOf<DaemonSet>>,
+    daemon_set: Cache<DriverPods>,
     events: EventRecorder,
     series: Series,
 }
@@ -43,12 +41,13 @@ struct DriverCheck {
     at: Instant,
     /// Its UID and generation, if it existed.
     daemon_set: Option<(Option<String>, Option<i64>)>,
+    kubelet_root: String,
     is_foreign: bool,
 }
 
 impl<'a> Reconciler<'a> {
     pub fn new(images: &'a Images, context: Context, events: EventRecorder, series: Series) -> Self {
-        let daemon_sets = path::collection::<MetadataOf<DaemonSet>>(driver::NAMESPACE);
+        let daemon_sets = path::collection::<DriverPods>(driver::NAMESPACE);
         Self {
             images,
             context,
@@ -69,8 +68,12 @@ impl<'a> Reconciler<'a> {
     }
 
     async fn reconcile(&self, result: &mut PassResult, last_check: &mut Option<DriverCheck>) {
+        let Some(kubelet_root) = result.require(self.context.host_paths().map(|paths| paths.kubelet_root))
+        else {
+            return;
+        };
         self.context.mark_installed(SharedVolumes::NAME).await;
-        self.reconcile_driver(result, last_check).await;
+        self.reconcile_driver(&kubelet_root, result, last_check).await;
         self.reconcile_volumes(result).await;
 
         let all = self.shared.all();
@@ -79,22 +82,31 @@ impl<'a> Reconciler<'a> {
             VOLUMES.sample(&[phase], count as f64)
         }));
         let has_foreign_driver = last_check.as_ref().is_some_and(|check| check.is_foreign);
-        result.verdict = Some(verdict(&all, has_foreign_driver));
+        let pods = self.daemon_set.all().into_iter().find(|_| !has_foreign_driver);
+        let not_ready = pods.and_then(|pods| driver::why_not_ready(&pods.status, &kubelet_root));
+        let not_ready = not_ready.map(|message| Verdict::new(False, Reason::DriverNotReady, message));
+        result.verdict = Some(not_ready.into_iter().fold(verdict(&all, has_foreign_driver), Verdict::and));
     }
 
     /// Only the DaemonSet is watched, so this requeues once in each grace period to find drift in the
     /// driver's other objects. That also notices changes to claims that are not ours.
-    async fn reconcile_driver(&self, result: &mut PassResult, last_check: &mut Option<DriverCheck>) {
+    async fn reconcile_driver(
+        &self,
+        kubelet_root: &str,
+        result: &mut PassResult,
+        last_check: &mut Option<DriverCheck>,
+    ) {
         let grace = self.context.grace;
         let daemon_set = self.daemon_set.all().first().map(|live| (live.uid(), live.metadata.generation));
-        let is_due = last_check
-            .as_ref()
-            .is_none_or(|last| last.daemon_set != daemon_set || last.at.elapsed() >= grace);
+        let is_due = last_check.as_ref().is_none_or(|last| {
+            last.daemon_set != daemon_set || last.kubelet_root != kubelet_root || last.at.elapsed() >= grace
+        });
         if is_due {
-            let installed = driver::install(&self.context.guest, self.images).await;
+            let installed = driver::install(&self.context.guest, self.images, kubelet_root).await;
             *last_check = installed.as_ref().ok().map(|installation| DriverCheck {
                 at: Instant::now(),
                 daemon_set,
+                kubelet_root: kubelet_root.into(),
                 is_foreign: *installation == Installation::Foreign,
             });
             result.record(installed.map(|installation| installation == Installation::Written));

@@ -76,7 +76,12 @@ impl Guard {
         last: Option<Self>,
     ) -> Self {
         let action = match evidence.settings.upgrade_guard {
-            Ok(action) => action.unwrap_or(default),
+            Ok(Some(action)) => action,
+            // The action that is published may be a policy's.
+            Ok(None) if evidence.settings.policies_unknown.is_some() => {
+                last.as_ref().map_or(default, |last| last.action.max(default))
+            }
+            Ok(None) => default,
             // A mistyped Deny must not let an upgrade through.
             Err(_) => Enforcement::Deny,
         };

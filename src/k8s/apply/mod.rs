@@ -39,6 +39,13 @@ impl Manifest {
         Cow::Owned(moved)
     }
 
+    /// The manifest after `edit`. It keeps its hash, and so stands for the same manifest.
+    pub fn edited(&self, edit: impl FnOnce(&mut Value)) -> Self {
+        let mut edited = self.clone();
+        edit(&mut edited.0);
+        edited
+    }
+
     pub fn object(&self) -> &Value {
         &self.0
     }
@@ -127,7 +134,7 @@ fn needed(manager: &str, manifest: &Manifest, live: Option<&Value>, ownership: O
     }
 }
 
-fn applied_hash(object: &Value) -> &Value {
+pub fn applied_hash(object: &Value) -> &Value {
     &object["metadata"]["annotations"][HASH]
 }
 

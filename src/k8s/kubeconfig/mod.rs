@@ -85,9 +85,9 @@ impl Kubeconfig {
         let documents = yaml::decode(bytes).and_then(|text| yaml::documents_within(&text, max_values));
         let documents = documents.map_err(|error| match error {
             InvalidFile::Encoding => InvalidKubeconfig::NotText,
-            InvalidFile::Json { line, .. } | InvalidFile::Yaml { line, .. } => {
-                InvalidKubeconfig::NotYaml(line)
-            }
+            InvalidFile::Json { line, .. }
+            | InvalidFile::Yaml { line, .. }
+            | InvalidFile::TooLarge { line } => InvalidKubeconfig::NotYaml(line),
         })?;
         self.0.extend(documents.into_iter().map(|fields| Section { fields, file: file.into() }));
         Ok(())

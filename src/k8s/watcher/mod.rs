@@ -4,6 +4,7 @@
 //! time. That is how a server with nothing to say is told from one that cannot be heard.
 
 mod framing;
+mod history;
 mod list;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use self::framing::Lines;
+pub use self::history::last_state;
 pub use self::list::MAX_ITEMS;
 use self::list::{List, Versioned, usable};
 use super::client::{JSON, parse};
