@@ -101,6 +101,7 @@ impl Bed {
         {
             management.api().apply(&definition)?;
         }
+        management.api().apply(&plimsoll_api::crds::kubelet_policy())?;
         Ok(Self {
             kubeconfig: management.kubeconfig_file("plimsoll")?,
             etcd,
@@ -144,6 +145,31 @@ impl Bed {
         self.start_manager(&self.plimsoll, address, namespace, flags)
     }
 
+    /// Starts a manager, and waits until `is_up` passes on its metrics port.
+    pub fn start_until(
+        &self,
+        namespace: &str,
+        flags: &[&str],
+        is_up: impl Fn(&Api) -> Result<()>,
+    ) -> Result<Subject> {
+        let address = format!("127.0.0.1:{}", plimsoll_testbed::free_port()?);
+        let manager = self.manager_on(&address, namespace, flags)?;
+        plimsoll_testbed::wait_within(Duration::from_secs(300), "the manager to start", || {
+            std::thread::sleep(Duration::from_secs(1));
+            is_up(&Api::plain(&format!("http://{address}")))
+        })?;
+        Ok(manager)
+    }
+
+    /// Starts a manager, and waits until it has read every guest.
+    pub fn restart(&self, namespace: &str, guests: usize, flags: &[&str]) -> Result<Subject> {
+        self.start_until(namespace, flags, |api| {
+            let is_up = |line: &&str| line.starts_with("plimsoll_guest_up") && line.ends_with(" 1");
+            anyhow::ensure!(api.text("/metrics")?.lines().filter(is_up).count() == guests);
+            Ok(())
+        })
+    }
+
     pub fn start_manager(
         &self,
         binary: &Path,
@@ -160,6 +186,10 @@ impl Bed {
             "--namespaces",
             namespace,
         ]);
+        // The chart's other gates. A baseline may be older than they are.
+        if binary == self.plimsoll {
+            command.arg("--feature-gates=NodePools=true,KubeletPolicy=true");
+        }
         Subject::start(command.env_remove("POD_NAME").args(flags).arg("--kubeconfig").arg(&self.kubeconfig))
     }
 

@@ -32,19 +32,12 @@ struct Fleet<'a> {
     guests: usize,
 }
 
-struct Rest {
-    rss: f64,
-    cpu_percent: f64,
-    writes: f64,
-}
-
 fn start_servers(bed: &Bed, nodes: usize) -> Result<[ApiServer; 3]> {
     Ok([bed.guest("even", nodes)?, bed.guest("odd", nodes)?, bed.guest("probe", nodes)?])
 }
 
 pub fn run(bed: &Bed, size: &Size) -> Result<()> {
     let servers = start_servers(bed, size.nodes)?;
-    let mut rests = Vec::new();
     for guests in [size.guests / 10, size.guests] {
         println!("\n## {guests} guests of {} nodes\n", size.nodes);
         let fleet = Fleet::create(bed, &servers, guests)?;
@@ -61,25 +54,17 @@ pub fn run(bed: &Bed, size: &Size) -> Result<()> {
             cold / bare
         );
 
-        let reporting = fleet.rest("reporting only", &REPORT_ONLY, size.rest)?;
         if guests == size.guests {
-            fleet.takeover()?;
-            rests.push(reporting);
             // Not enforcing: hundreds of policies in one API server measure that server, as no real guest is.
-            break;
+            return fleet.takeover();
         }
         let (mut seen, manager) = (bed.follow(&fleet.namespace, None)?, bed.manager(&fleet.namespace, &[])?);
         seen.until(guests, |hc| is_true(hc, "MinimumKubeletVersionEnforced"))?;
         bed.wait_for_quiet(&servers)?;
         manager.stop()?;
-        fleet.rest("enforcing", &[], size.rest)?;
+        fleet.rest(size.rest)?;
         fleet.with_dead_neighbours(size.changes)?;
-        rests.push(reporting);
     }
-    println!(
-        "\nRSS per added guest: {:.0} KiB.",
-        (rests[1].rss - rests[0].rss) * 1024.0 / (size.guests - size.guests / 10) as f64
-    );
     Ok(())
 }
 
@@ -141,37 +126,23 @@ impl<'a> Fleet<'a> {
         Ok(took)
     }
 
-    /// Starts a manager, and waits until it has read every guest.
     fn restart(&self, flags: &[&str]) -> Result<Subject> {
-        let address = format!("127.0.0.1:{}", free_port()?);
-        let manager = self.bed.manager_on(&address, &self.namespace, flags)?;
-        plimsoll_testbed::wait_within(Duration::from_secs(300), "every guest to be read", || {
-            std::thread::sleep(Duration::from_secs(1));
-            let page = Api::plain(&format!("http://{address}")).text("/metrics")?;
-            anyhow::ensure!(
-                page.lines()
-                    .filter(|line| line.starts_with("plimsoll_guest_up") && line.ends_with(" 1"))
-                    .count()
-                    == self.guests
-            );
-            Ok(())
-        })?;
-        Ok(manager)
+        self.bed.restart(&self.namespace, self.guests, flags)
     }
 
-    fn rest(&self, mode: &str, flags: &[&str], span: Duration) -> Result<Rest> {
+    fn rest(&self, span: Duration) -> Result<()> {
         let before = self.writes()?;
-        let manager = self.restart(flags)?;
+        let manager = self.restart(&[])?;
         std::thread::sleep(span / 4);
         let cpu = manager.cpu()?;
         std::thread::sleep(span);
-        let cpu_percent = (manager.cpu()? - cpu).as_secs_f64() / span.as_secs_f64() * 100.0;
-        let rest = Rest { rss: manager.memory("VmRSS")?, cpu_percent, writes: self.writes()? - before };
         println!(
-            "- At rest, {mode}: {:.1} MiB, {:.2}% of a core, {} writes since before a restart.",
-            rest.rss, rest.cpu_percent, rest.writes
+            "- At rest, enforcing: {:.1} MiB, {:.2}% of a core, {} writes since before a restart.",
+            manager.memory("VmRSS")?,
+            (manager.cpu()? - cpu).as_secs_f64() / span.as_secs_f64() * 100.0,
+            self.writes()? - before
         );
-        manager.stop().map(|()| rest)
+        manager.stop()
     }
 
     fn with_dead_neighbours(&self, changes: usize) -> Result<()> {
@@ -254,29 +225,6 @@ impl<'a> Fleet<'a> {
         }
         Ok(())
     }
-}
-
-/// Long enough for every periodic cost to have set in. The first third is left out of the mean.
-pub fn long_rest(bed: &Bed, guests: usize, nodes: usize, span: Duration) -> Result<()> {
-    const SLICES: usize = 15;
-    let servers = start_servers(bed, nodes)?;
-    let fleet = Fleet::create(bed, &servers, guests)?;
-    let manager = fleet.restart(&REPORT_ONLY)?;
-    bed.wait_for_quiet(&servers)?;
-    let (writes, slice) = (fleet.writes()?, span / SLICES as u32);
-    println!("\n## {guests} guests at rest for {} s\n", span.as_secs());
-    let mut percents = Vec::new();
-    for _ in 0..SLICES {
-        let before = manager.cpu()?;
-        std::thread::sleep(slice);
-        let percent = (manager.cpu()? - before).as_secs_f64() / slice.as_secs_f64() * 100.0;
-        println!("- {percent:.2}% of a core, {:.1} MiB", manager.memory("VmRSS")?);
-        percents.push(percent);
-    }
-    let settled = &percents[SLICES / 3..];
-    let mean = settled.iter().sum::<f64>() / settled.len() as f64;
-    println!("\nThe last two thirds: {mean:.2}% of a core. Writes: {}.", fleet.writes()? - writes);
-    manager.stop()
 }
 
 /// Heartbeats, version changes, and clusters that come and go.

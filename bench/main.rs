@@ -9,6 +9,8 @@ mod one_guest;
 mod payload;
 mod policy;
 mod report;
+mod rest;
+mod stand_in;
 mod subject;
 
 use std::path::PathBuf;
@@ -29,8 +31,10 @@ enum Case {
     Report,
     /// One edit of a KubeletPolicy, for many clusters
     Policy,
-    /// Many guests' CPU over fifteen quiet minutes
+    /// Many enforcing guests' CPU and memory over fifteen quiet minutes
     Rest,
+    /// The memory that other replicas' clusters take
+    Replica,
     /// Memory over ten minutes of churn
     Soak,
 }
@@ -88,7 +92,8 @@ fn main() -> Result<()> {
             )?,
             Case::Report => report::run(&bed, pick(1000, 6), pick(100, 5))?,
             Case::Policy => policy::run(&bed, pick(1000, 6), pick(100, 5))?,
-            Case::Rest => fleet::long_rest(&bed, pick(1000, 4), pick(100, 5), seconds(900, 1))?,
+            Case::Rest => rest::serving(&bed, pick(1000, 10), pick(100, 5), seconds(900, 1))?,
+            Case::Replica => rest::not_serving(&bed, pick(2500, 10))?,
             Case::Soak => fleet::soak(&bed, pick(40, 4), seconds(600, 2))?,
         }
     }

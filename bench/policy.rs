@@ -17,7 +17,6 @@ pub fn run(bed: &Bed, clusters: usize, nodes: usize) -> Result<()> {
     let guest = bed.guest("policy", nodes)?;
     // Above the clusters' own floor, so that each edit changes every cluster's.
     guest.api().set_kubelet(crate::bed::MARKER, "v1.33.0")?;
-    api.apply(&plimsoll_api::crds::kubelet_policy())?;
     let set_floor = |floor: &str| {
         let spec = json!({"minimumKubeletVersion": floor});
         api.apply(&json!({"apiVersion": "plimsoll.dev/v1alpha1", "kind": "KubeletPolicy", "metadata": {"name": "fleet"}, "spec": spec}))
@@ -25,8 +24,7 @@ pub fn run(bed: &Bed, clusters: usize, nodes: usize) -> Result<()> {
     set_floor("1.32.1")?;
     in_parallel(clusters, 4, |n| bed.cluster(NAMESPACE, &format!("c{n}"), &guest, json!({})))?;
     let mut seen = bed.follow(NAMESPACE, None)?;
-    let manager =
-        bed.manager(NAMESPACE, &["--default-enforcement=Off", "--feature-gates=KubeletPolicy=true"])?;
+    let manager = bed.manager(NAMESPACE, &["--default-enforcement=Off"])?;
     seen.until(clusters, |hc| is_true(hc, "Ready"))?;
     bed.wait_for_quiet(&[])?;
 

@@ -16,7 +16,7 @@ const ROUNDS: usize = 5;
 pub fn run(bed: &Bed, clusters: usize, nodes: usize) -> Result<()> {
     let guest = bed.guest("report", nodes)?;
     in_parallel(clusters, 4, |n| bed.cluster(NAMESPACE, &format!("c{n}"), &guest, json!({})))?;
-    let manager = bed.manager(NAMESPACE, &["--default-enforcement=Off", "--feature-gates=NodePools=true"])?;
+    let manager = bed.manager(NAMESPACE, &["--default-enforcement=Off"])?;
     let report = |format: &str| {
         let mut command = Command::new(&bed.plimsoll);
         let ran = command

@@ -104,6 +104,45 @@ tests:
               summary: Plimsoll cannot tell whether the kubelets of n/dark are safe.
               runbook: docs/alerts.md#plimsollverdictunknown
 
+  - name: as OpenShift labels them, a pause silences only its own cluster
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_hostedcluster_condition{namespace="plimsoll", exported_namespace="team-a", name="prod", type="KubeletVersionSkewSupported", status="Unknown"}', values: 1x20}
+      - {series: 'plimsoll_hostedcluster_condition{namespace="plimsoll", exported_namespace="team-b", name="prod", type="KubeletVersionSkewSupported", status="Unknown"}', values: 1x20}
+      - {series: 'plimsoll_hostedcluster_paused{namespace="plimsoll", exported_namespace="team-a", name="prod"}', values: 0x20}
+      - {series: 'plimsoll_hostedcluster_paused{namespace="plimsoll", exported_namespace="team-b", name="prod"}', values: 1x20}
+    alert_rule_test:
+      - alertname: PlimsollVerdictUnknown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team-a, exported_namespace: team-a, name: prod}
+            exp_annotations:
+              summary: Plimsoll cannot tell whether the kubelets of team-a/prod are safe.
+              runbook: docs/alerts.md#plimsollverdictunknown
+
+  - name: as OpenShift labels them, clusters of one name stay apart
+    interval: 1m
+    input_series:
+      - {series: 'plimsoll_kubelet_nodes_below_minimum{namespace="plimsoll", exported_namespace="team-a", name="prod"}', values: 0x20}
+      - {series: 'plimsoll_kubelet_nodes_below_minimum{namespace="plimsoll", exported_namespace="team-b", name="prod"}', values: 3x20}
+      - {series: 'plimsoll_hostedcluster_condition{namespace="plimsoll", exported_namespace="team-a", name="prod", type="MinimumKubeletVersionSatisfied", status="False"}', values: 1x20}
+      - {series: 'plimsoll_kubelet_minimum_version_info{namespace="plimsoll", exported_namespace="team-b", name="prod", version="1.32.0"}', values: 1x20}
+    alert_rule_test:
+      - alertname: PlimsollKubeletBelowMinimum
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team-b, exported_namespace: team-b, name: prod}
+            exp_annotations:
+              summary: "team-b/prod has kubelets below its minimum: 3."
+              runbook: docs/alerts.md#plimsollkubeletbelowminimum
+      - alertname: PlimsollInvalidMinimum
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team-a, exported_namespace: team-a, name: prod}
+            exp_annotations:
+              summary: The minimum kubelet version of team-a/prod is invalid.
+              runbook: docs/alerts.md#plimsollinvalidminimum
+
   - name: False with no usable floor
     interval: 1m
     input_series:

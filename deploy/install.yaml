@@ -29,6 +29,29 @@ metadata:
     app.kubernetes.io/name: plimsoll
     app.kubernetes.io/version: 0.1.0
 ---
+# Source: plimsoll/templates/uninstall-notice.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: plimsoll-may-have-left-admission-policies-in-guests-read-me
+  namespace: "plimsoll-system"
+  labels:
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
+  annotations:
+    helm.sh/resource-policy: keep
+data:
+  README: |
+    Uninstalling Plimsoll does not remove the admission policies that it put in guest clusters.
+    They go on refusing nodes below the last minimum kubelet version.
+
+    If you turned enforcement off first, as docs/uninstall.md says, there are none.
+    Otherwise, run remove.sh against each guest. Then delete this ConfigMap.
+  remove.sh: |
+    kubectl delete validatingadmissionpolicybindings,validatingadmissionpolicies -l app.kubernetes.io/managed-by=plimsoll
+
+---
 # Source: plimsoll/templates/policy-crd.yaml
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -25,15 +25,15 @@ const LAYERS: [&str; 17] = [
     "cli",
 ];
 
-fn sources(folder: &Path) -> Vec<PathBuf> {
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    entries.flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] }).collect()
+    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
 #[test]
 fn imports_point_one_way() {
     for (position, layer) in LAYERS.iter().enumerate() {
-        for file in sources(&repository("src").join(layer)) {
+        for file in files_under(&repository("src").join(layer)) {
             for import in read(&file).split("crate::").skip(1) {
                 let module = import.split(|c: char| !c.is_ascii_alphanumeric()).next().unwrap();
                 assert!(LAYERS[..=position].contains(&module), "{} imports {module}", file.display());

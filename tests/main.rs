@@ -9,6 +9,7 @@ mod chart;
 mod command_line;
 mod control_planes;
 mod discovery;
+mod docs;
 mod enforcement;
 mod false_alarms;
 mod false_safe;

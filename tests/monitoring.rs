@@ -33,7 +33,8 @@ fn the_alerts_pass_their_unit_tests() {
     run(Command::new("promtool").args(["test", "rules"]).arg(repository("deploy/alerts.test.yaml"))).exits(0);
 }
 
-fn from_install_to_a_firing_alert(world: &World, create: impl Fn() -> Cluster) {
+/// With `target_labels`, Prometheus moves our own labels of those names aside, as OpenShift's does.
+fn from_install_to_a_firing_alert(world: &World, target_labels: Value, create: impl Fn() -> Cluster) {
     world.nodes(&[("old", "v1.30.4"), ("new", "v1.33.1")]);
     let manager = Release::install(world, &[&format!("namespaces={{{}}}", world.namespace)]).run_pod();
     create().expect(SATISFIED, "False/KubeletTooOld");
@@ -50,7 +51,7 @@ fn from_install_to_a_firing_alert(world: &World, create: impl Fn() -> Cluster) {
     let config = json!({
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": [world.scratch.write("rules.yaml", rules.to_string()).unwrap()],
-        "scrape_configs": [{"job_name": "plimsoll", "static_configs": [{"targets": [manager.address]}]}],
+        "scrape_configs": [{"job_name": "plimsoll", "static_configs": [{"targets": [manager.address], "labels": target_labels}]}],
     });
     let address = format!("127.0.0.1:{}", free_port().unwrap());
     let mut command = Command::new("prometheus");
@@ -79,20 +80,38 @@ fn from_install_to_a_firing_alert(world: &World, create: impl Fn() -> Cluster) {
     for target in
         dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap())
     {
-        first_result(&text(&target["expr"]).replace("$namespace", ".*").replace("$__rate_interval", "1m"));
+        for chosen in [".*", &world.namespace] {
+            first_result(
+                &text(&target["expr"]).replace("$namespace", chosen).replace("$__rate_interval", "1m"),
+            );
+        }
     }
+    let choices = text(&dashboard["templating"]["list"][1]["query"]);
+    assert_eq!(
+        first_result(choices.trim_start_matches("query_result"))["metric"]["namespace"],
+        world.namespace
+    );
 }
 
 #[test]
 #[ignore = "needs helm and Prometheus"]
 fn standalone() {
     let world = World::new();
-    from_install_to_a_firing_alert(&world, || world.cluster("a", Some("1.32")));
+    from_install_to_a_firing_alert(&world, json!({}), || world.cluster("a", Some("1.32")));
+}
+
+#[test]
+#[ignore = "needs helm and Prometheus"]
+fn as_openshift_labels_them() {
+    let world = World::new();
+    from_install_to_a_firing_alert(&world, json!({"namespace": "plimsoll"}), || {
+        world.cluster("a", Some("1.32"))
+    });
 }
 
 #[test]
 #[ignore = "needs helm, Prometheus and ../shared/data"]
 fn upstream_data_beside_hypershift() {
     let world = Crds::Upstream.world();
-    from_install_to_a_firing_alert(&world, || Crds::Upstream.cluster(&world, "a"));
+    from_install_to_a_firing_alert(&world, json!({}), || Crds::Upstream.cluster(&world, "a"));
 }

@@ -131,7 +131,7 @@ fn a_rebuilt_image_is_judged_by_its_digest_and_a_passing_error_halts_nothing() {
     let ask =
         |checksum: &str| bed.in_guest().patch(&rollout, &json!({"spec": {"checksum": checksum}})).unwrap();
     ask("");
-    bed.cluster.expect_saying(ROLLOUT, "Unknown/BootedImageUnknown", "does not name that digest");
+    bed.cluster.expect_saying(ROLLOUT, "Unknown/BootedImageUnknown", "names a digest in checksum");
     ask("newer");
     becomes(is_told_to_reboot, true);
     boot("fourth", "new");

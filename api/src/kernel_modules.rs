@@ -1,6 +1,6 @@
 //! Kernel Module Management's API for pre-built modules, and its node labels.
 //!
-//! Fields mean what they do in KMM. `docs/kernel-modules.md` describes them.
+//! Fields mean what they do in KMM. `docs/features/kernel-modules.md` describes them.
 #![allow(missing_docs)]
 
 use std::collections::BTreeMap;

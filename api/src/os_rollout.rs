@@ -1,6 +1,6 @@
 //! KubeOS's API for node OS rollouts, and the marks that Plimsoll adds to it.
 //!
-//! Fields mean what they do in KubeOS. `docs/os-rollouts.md` describes them.
+//! Fields mean what they do in KubeOS. `docs/features/os-rollouts.md` describes them.
 #![allow(missing_docs)]
 
 use kube::core::ObjectMeta;

@@ -1,7 +1,7 @@
 image:
-  # Build the image from the Dockerfile, push it, and name it here.
+  # A released chart names its own image. In a checkout, name the one that you have built.
   repository: plimsoll
-  # Defaults to the chart's appVersion.
+  # Defaults to the chart's appVersion. Pass a tag of digits alone with --set-string.
   tag: ""
   # Outranks the tag.
   digest: ""
@@ -81,6 +81,8 @@ serviceMonitor:
   labels: {}
 prometheusRule:
   enabled: false
+  # Where your readers find docs/alerts.md. A released chart names its own copy.
+  runbookUrl: ""
   labels: {}
 # A ConfigMap for Grafana's dashboard sidecar.
 dashboard:

@@ -10,6 +10,8 @@ mod daemon;
 #[cfg(feature = "demo")]
 mod demo;
 mod first_contact;
+#[cfg(all(test, feature = "demo"))]
+mod flag_reference;
 mod fleet;
 mod gates;
 mod guard;

@@ -54,9 +54,9 @@ impl ImageMatch {
         let is_booted =
             |hex: &str| [&booted.digest, &booted.image].iter().any(|text| hex_digest(text) == Some(hex));
         match wanted_digest(os) {
-            Some(hex) if is_booted(hex) => Self::Same,
             // A rollback goes to the previous deployment, and its spec may still name the newer image.
             _ if os.opstype == ROLLBACK => Self::SameName,
+            Some(hex) if is_booted(hex) => Self::Same,
             None if booted.image == os.containerimage => Self::SameName,
             _ => Self::Different,
         }
@@ -95,7 +95,7 @@ mod tests {
             (&tagged, "upgrade", "OS", "r/os:1", "sha256:bb", Different),
             (&tagged, "upgrade", "OS", "r/os:2", "", Different),
             (&tagged, "upgrade", "OS", "r/os:1", "", SameName),
-            (&tagged, "rollback", "OS", "r/os:1", "bb", SameName),
+            (&tagged, "rollback", "OS", "r/os:1", "aa", SameName),
             (&tagged, "config", "OS", "r/os:1", "bb", Same),
             (&report("now", "r/os@sha256:index", "sha256:aa"), "upgrade", "OS", "r/os:1", "index", Same),
             (&report("earlier", "r/os:1", "sha256:aa"), "upgrade", "OS", "r/os:1", "aa", Unreported),

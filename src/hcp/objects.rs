@@ -5,7 +5,7 @@ use plimsoll_api::{HostedCluster, HostedControlPlane};
 use super::Fleet;
 use crate::hostedcluster::placement::{self, ControlPlane};
 use crate::k8s::optional::Followed;
-use crate::k8s::{Key, Tracked};
+use crate::k8s::{Changes, Key};
 use crate::mode::{control_plane_of, creator};
 use crate::providers::Source;
 
@@ -13,7 +13,7 @@ pub fn has_work(fleet: &Fleet, key: &Key) -> bool {
     let in_scope = fleet.namespaces.is_empty() || fleet.namespaces.contains(&key.namespace);
     let sources = fleet.sources.as_ref().filter(|_| !fleet.providers.is_empty());
     let has_source = || sources.is_some_and(|sources| !sources.view(key).objects.is_empty());
-    in_scope && (fleet.clusters.get(key).is_some() || orphan(fleet, key).is_some() || has_source())
+    in_scope && (fleet.clusters.contains(key) || orphan(fleet, key).is_some() || has_source())
 }
 
 /// A control plane that we created for a cluster that is gone, or has been recreated.
@@ -30,18 +30,18 @@ pub fn orphan(fleet: &Fleet, key: &Key) -> Option<ControlPlane> {
 
 /// Follows all of them, for a task that reads them through the fleet.
 pub struct Objects {
-    hc: Tracked<HostedCluster>,
-    apart: Tracked<HostedControlPlane>,
-    beside: Tracked<HostedControlPlane>,
+    hc: Changes<HostedCluster>,
+    apart: Changes<HostedControlPlane>,
+    beside: Changes<HostedControlPlane>,
     sources: Option<Followed<Source>>,
 }
 
 impl Objects {
     pub fn of(fleet: &Fleet, key: &Key) -> Self {
         Self {
-            hc: fleet.clusters.track(key),
-            apart: fleet.control_planes.track(&control_plane_of(key)),
-            beside: fleet.control_planes.track(key),
+            hc: fleet.clusters.changes(key),
+            apart: fleet.control_planes.changes(&control_plane_of(key)),
+            beside: fleet.control_planes.changes(key),
             sources: fleet.sources.as_ref().map(|sources| sources.track(key)),
         }
     }

@@ -42,14 +42,15 @@ pub fn for_condition(stored: &[Condition], new: &Condition, is_fault: bool) -> O
 /// Not True, and yet part of a healthy cluster's life.
 fn is_routine(condition: &Condition) -> bool {
     use Reason::{
-        EnforcementOff, NoMinimum, PoolVersionUnknown, ReconciliationPaused, RetrievingPayload,
-        WaitingForNodes, WaitingForPools, WarnOnly,
+        DriverNotReady, EnforcementOff, NoMinimum, PoolVersionUnknown, ReconciliationPaused,
+        RetrievingPayload, WaitingForNodes, WaitingForPools, WarnOnly,
     };
     condition.type_ == CLUSTER_VERSION_PROGRESSING
         || matches!(
             Reason::of(condition),
             Some(
                 RetrievingPayload
+                    | DriverNotReady
                     | NoMinimum
                     | PoolVersionUnknown
                     | EnforcementOff

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use plimsoll_api::HostedCluster;
@@ -20,6 +20,8 @@ use crate::settings::Policy;
 const FIELD_MANAGER: &str = "plimsoll-policy";
 /// A pass costs no request unless a count has changed, so it need not follow every cluster.
 const RECOUNT_PERIOD: Duration = Duration::from_secs(2);
+/// In a large fleet, a count decodes other replicas' clusters. It gets one part in this many of the time.
+const TIME_SHARES: u32 = 100;
 
 pub struct PolicyStatus<'a> {
     mode: Mode,
@@ -72,10 +74,22 @@ impl Reconciler for PolicyStatus<'_> {
         if policies.is_empty() {
             return Ok(Action::await_change());
         }
-        let mut action = Action::await_change().requeue_after(RECOUNT_PERIOD);
-        let clusters = self.clusters.all("");
-        for policy in &policies {
-            let status = count(self.mode, policy, clusters.iter().map(|hc| &hc.object), Utc::now());
+        let now = Utc::now();
+        let mut statuses: Vec<KubeletPolicyStatus> = policies.iter().map(uncounted).collect();
+        let mut spent = Duration::ZERO;
+        for key in self.clusters.keys("") {
+            let started = Instant::now();
+            if let Some(hc) = self.clusters.get(&key) {
+                policies
+                    .iter()
+                    .zip(&mut statuses)
+                    .for_each(|(policy, status)| count(status, self.mode, policy, &hc, now));
+            }
+            spent += started.elapsed();
+            tokio::task::consume_budget().await;
+        }
+        let mut action = Action::await_change().requeue_after(RECOUNT_PERIOD.max(spent * TIME_SHARES));
+        for (policy, status) in policies.iter().zip(statuses) {
             if self.stored.get(&policy.uid) != Some(&status) {
                 action = action.wrote(self.store(policy, &status).await?);
                 self.stored.insert(policy.uid.clone(), status);
@@ -89,12 +103,7 @@ impl Reconciler for PolicyStatus<'_> {
     }
 }
 
-fn count<'a>(
-    mode: Mode,
-    policy: &Policy,
-    clusters: impl Iterator<Item = &'a HostedCluster>,
-    now: DateTime<Utc>,
-) -> KubeletPolicyStatus {
+fn uncounted(policy: &Policy) -> KubeletPolicyStatus {
     let ready = match &policy.rules {
         Ok(_) => Verdict::new(True, Reason::AsExpected, "The policy is valid."),
         Err(cause) => {
@@ -104,26 +113,35 @@ fn count<'a>(
     let mut status = KubeletPolicyStatus::default();
     status.observed_generation = policy.generation;
     status.conditions = vec![ready.condition(READY)];
-
-    let rules = policy.rules.clone().unwrap_or_default();
-    let floor = rules.floor(now);
-    let coming = rules.coming(now).map(|(floor, _)| floor).max();
-    for hc in clusters.filter(|hc| policy.matches(&hc.metadata)) {
-        let oldest = mode.oldest(hc);
-        let satisfied = conditions::find(&hc.status.conditions, MINIMUM_KUBELET_VERSION_SATISFIED);
-        // A True from before this policy's floor has reached the cluster must not count.
-        let counter = match satisfied.and_then(Reason::of) {
-            Some(Reason::KubeletTooOld) => &mut status.below_minimum,
-            Some(Reason::AsExpected) if oldest >= floor => &mut status.satisfied,
-            Some(Reason::NoMinimum) if floor.is_none() => &mut status.satisfied,
-            Some(Reason::NoNodes) => &mut status.satisfied,
-            _ => &mut status.unknown,
-        };
-        *counter += 1;
-        status.clusters += 1;
-        status.due += u32::from(oldest.is_some() && oldest < coming);
-    }
     status
+}
+
+fn count(
+    status: &mut KubeletPolicyStatus,
+    mode: Mode,
+    policy: &Policy,
+    hc: &HostedCluster,
+    now: DateTime<Utc>,
+) {
+    if !policy.matches(&hc.metadata) {
+        return;
+    }
+    let rules = policy.rules.as_ref().ok();
+    let floor = rules.and_then(|rules| rules.floor(now));
+    let coming = rules.and_then(|rules| rules.coming(now).map(|(floor, _)| floor).max());
+    let oldest = mode.oldest(hc);
+    let satisfied = conditions::find(&hc.status.conditions, MINIMUM_KUBELET_VERSION_SATISFIED);
+    // A True from before this policy's floor has reached the cluster must not count.
+    let counter = match satisfied.and_then(Reason::of) {
+        Some(Reason::KubeletTooOld) => &mut status.below_minimum,
+        Some(Reason::AsExpected) if oldest >= floor => &mut status.satisfied,
+        Some(Reason::NoMinimum) if floor.is_none() => &mut status.satisfied,
+        Some(Reason::NoNodes) => &mut status.satisfied,
+        _ => &mut status.unknown,
+    };
+    *counter += 1;
+    status.clusters += 1;
+    status.due += u32::from(oldest.is_some() && oldest < coming);
 }
 
 #[cfg(test)]
@@ -151,7 +169,8 @@ mod tests {
                 json!({"status": {"oldestKubeletVersion": oldest, "conditions": conditions}}),
             )
             .unwrap();
-            let status = count(Mode::Standalone, &policy, [&hc].into_iter(), DateTime::UNIX_EPOCH);
+            let mut status = uncounted(&policy);
+            count(&mut status, Mode::Standalone, &policy, &hc, DateTime::UNIX_EPOCH);
             assert_eq!(
                 [status.satisfied, status.below_minimum, status.unknown, status.due],
                 expected,

@@ -79,7 +79,8 @@ impl<K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + PartialEq> C
         let memory = self.memory(client);
         match &change {
             Change::Listed(objects) => memory.resize(objects.iter().map(|object| object.size).sum())?,
-            Change::Applied(object) if self.index.is_behind(object) => {}
+            Change::Applied(object)
+                if self.index.is_behind(&Key::of(object.meta()), &object.meta().resource_version) => {}
             Change::Applied(object) => memory.replace(self.size_of(object), object.size)?,
             Change::Deleted(object) => memory.replace(self.size_of(object), 0)?,
             Change::Alive | Change::Failed(_) => {}

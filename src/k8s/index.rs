@@ -9,47 +9,78 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+use super::stored::{MAX_UNCOMPRESSED, Stored, StoredObjects};
 use super::{Change, Client, Error, Key, Observed, write};
 
 type Current<K> = Option<Rc<Observed<K>>>;
 
+/// What an index can hold.
+pub trait Object: Resource + Serialize + DeserializeOwned {}
+impl<K: Resource + Serialize + DeserializeOwned> Object for K {}
+
 struct Slot<K> {
-    current: watch::Sender<Current<K>>,
+    stored: Option<Stored<K>>,
+    changed: watch::Sender<()>,
+    /// How many follow it, and how many of those read it. An object that is read stays decoded.
+    followers: u32,
+    readers: u32,
     /// The resourceVersion of our own write, until the watch reaches it. Earlier events are stale.
     ahead_at: Option<String>,
 }
 
 pub struct Index<K> {
     slots: RefCell<BTreeMap<Key, Slot<K>>>,
+    may_compress: bool,
 }
 
-impl<K: Resource> Index<K> {
+impl<K: Object> Index<K> {
     pub fn new() -> Rc<Self> {
-        Rc::new(Self { slots: RefCell::default() })
+        Rc::new(Self { slots: RefCell::default(), may_compress: false })
+    }
+
+    /// Once it is large, it compresses the objects that nothing tracks. Each read of one then decodes it.
+    pub fn compressing() -> Rc<Self> {
+        Rc::new(Self { slots: RefCell::default(), may_compress: true })
+    }
+
+    /// For the watch that fills it.
+    pub fn decoder(&self) -> StoredObjects<K> {
+        StoredObjects::new(self.may_compress)
     }
 
     /// Takes in a change from the watch of `namespace` (`""` for all). Returns the keys that came or went.
-    pub fn absorb(&self, namespace: &str, change: Change<Observed<K>>) -> Vec<Key> {
-        let updates: Vec<(Key, Option<Observed<K>>)> = match change {
-            Change::Applied(object) if self.is_behind(&object) => Vec::new(),
-            Change::Applied(object) => vec![(Key::of(object.meta()), Some(object))],
-            Change::Deleted(object) => vec![(Key::of(object.meta()), None)],
+    pub fn absorb(&self, namespace: &str, change: Change<impl Into<Stored<K>>>) -> Vec<Key> {
+        let keyed = |object: Stored<K>| (object.key(), Some(object));
+        let updates: Vec<(Key, Option<Stored<K>>)> = match change {
+            Change::Applied(object) => {
+                let object: Stored<K> = object.into();
+                let is_behind = self.is_behind(&object.key(), &object.revision().1);
+                if is_behind { Vec::new() } else { vec![keyed(object)] }
+            }
+            Change::Deleted(object) => vec![(object.into().key(), None)],
             Change::Listed(objects) => {
-                let listed: BTreeSet<Key> = objects.iter().map(|object| Key::of(object.meta())).collect();
-                let known = self.all(namespace).into_iter().map(|object| Key::of(object.meta()));
-                let gone = known.filter(|key| !listed.contains(key)).map(|key| (key, None));
-                gone.chain(objects.into_iter().map(|object| (Key::of(object.meta()), Some(object)))).collect()
+                let listed: Vec<_> = objects.into_iter().map(|object| keyed(object.into())).collect();
+                let keys: BTreeSet<&Key> = listed.iter().map(|(key, _)| key).collect();
+                let mut updates: Vec<_> = self
+                    .keys(namespace)
+                    .into_iter()
+                    .filter(|key| !keys.contains(key))
+                    .map(|key| (key, None))
+                    .collect();
+                updates.extend(listed);
+                updates
             }
             Change::Alive | Change::Failed(_) => Vec::new(),
         };
         updates.into_iter().filter_map(|(key, object)| self.store(&key, object).then_some(key)).collect()
     }
 
-    /// Whether this event is from before our own last write.
-    pub(super) fn is_behind(&self, object: &K) -> bool {
-        let slots = self.slots.borrow();
-        let ahead_at = slots.get(&Key::of(object.meta())).and_then(|slot| slot.ahead_at.as_ref());
-        ahead_at.is_some_and(|ours| Some(ours) != object.meta().resource_version.as_ref())
+    /// Whether an event at this resourceVersion is from before our own last write.
+    pub(super) fn is_behind(&self, key: &Key, resource_version: &Option<String>) -> bool {
+        self.slots
+            .borrow()
+            .get(key)
+            .is_some_and(|slot| slot.ahead_at.is_some() && slot.ahead_at != *resource_version)
     }
 
     /// Whether the cached object is the very revision that was read.
@@ -65,35 +96,60 @@ impl<K: Resource> Index<K> {
         }
         if let Some(slot) = self.slots.borrow_mut().get_mut(&Key::of(read.meta())) {
             slot.ahead_at = written.meta().resource_version.clone();
-            slot.current.send_replace(Some(Rc::new(written)));
+            slot.stored = Some(written.into());
+            slot.changed.send_replace(());
         }
     }
 
     /// Returns whether the object came or went.
-    fn store(&self, key: &Key, object: Option<Observed<K>>) -> bool {
+    fn store(&self, key: &Key, object: Option<Stored<K>>) -> bool {
+        self.update_slot(key, |slot| {
+            slot.ahead_at = None;
+            let [old, new] = [&slot.stored, &object].map(|stored| stored.as_ref().map(Stored::revision));
+            if old != new {
+                slot.stored = object;
+                slot.changed.send_replace(());
+            }
+            old.map(|(uid, _)| uid) != new.map(|(uid, _)| uid)
+        })
+    }
+
+    /// Creates the slot for `update`, and afterwards keeps it in the form that its followers need.
+    fn update_slot<T>(&self, key: &Key, update: impl FnOnce(&mut Slot<K>) -> T) -> T {
         let mut slots = self.slots.borrow_mut();
+        let compresses = self.may_compress && slots.len() > MAX_UNCOMPRESSED;
         let slot = slots.entry(key.clone()).or_insert_with(Slot::empty);
-        slot.ahead_at = None;
-        let identity = |object: &K| (object.meta().uid.clone(), object.meta().resource_version.clone());
-        let old = slot.current.borrow().as_deref().map(|old| identity(old));
-        let new = object.as_deref().map(identity);
-        if old != new {
-            slot.current.send_replace(object.map(Rc::new));
+        let output = update(slot);
+        if slot.readers > 0 {
+            slot.stored = slot.stored.take().map(Stored::decoded);
+        } else if compresses {
+            slot.stored = slot.stored.take().map(Stored::compressed);
         }
-        if new.is_none() && slot.current.is_closed() {
+        if slot.stored.is_none() && slot.followers == 0 {
             slots.remove(key);
         }
-        old.map(|(uid, _)| uid) != new.map(|(uid, _)| uid)
+        output
     }
 
     pub fn get(&self, key: &Key) -> Current<K> {
-        self.slots.borrow().get(key)?.current.borrow().clone()
+        Some(self.slots.borrow().get(key)?.stored.as_ref()?.object())
+    }
+
+    pub fn contains(&self, key: &Key) -> bool {
+        self.slots.borrow().get(key).is_some_and(|slot| slot.stored.is_some())
+    }
+
+    /// Those of the objects in `namespace`, or with `""` in all.
+    pub fn keys(&self, namespace: &str) -> Vec<Key> {
+        let mut keys = Vec::new();
+        self.visit(namespace, |key, slot| keys.extend(slot.stored.as_ref().map(|_| key.clone())));
+        keys
     }
 
     /// The objects in `namespace`, or with `""` in all.
     pub fn all(&self, namespace: &str) -> Vec<Rc<Observed<K>>> {
         let mut objects = Vec::new();
-        self.visit(namespace, |_, slot| objects.extend(slot.current.borrow().clone()));
+        self.visit(namespace, |_, slot| objects.extend(slot.stored.as_ref().map(Stored::object)));
         objects
     }
 
@@ -101,7 +157,7 @@ impl<K: Resource> Index<K> {
     pub fn wake(&self, namespace: &str, is_chosen: impl Fn(&Key) -> bool) {
         self.visit(namespace, |key, slot| {
             if is_chosen(key) {
-                slot.current.send_modify(|_| {});
+                slot.changed.send_replace(());
             }
         });
     }
@@ -116,47 +172,87 @@ impl<K: Resource> Index<K> {
 
     /// Follows one object, which need not exist yet.
     pub fn track(self: &Rc<Self>, key: &Key) -> Tracked<K> {
-        let current =
-            self.slots.borrow_mut().entry(key.clone()).or_insert_with(Slot::empty).current.subscribe();
-        Tracked { index: self.clone(), key: Rc::new(key.clone()), current }
+        self.follow(key, true)
+    }
+
+    /// Like [`Self::track`], for a caller that seldom reads the object.
+    pub fn changes(self: &Rc<Self>, key: &Key) -> Changes<K> {
+        Changes(self.follow(key, false))
+    }
+
+    fn follow(self: &Rc<Self>, key: &Key, reads: bool) -> Tracked<K> {
+        let changed = self.update_slot(key, |slot| {
+            slot.followers += 1;
+            slot.readers += u32::from(reads);
+            slot.changed.subscribe()
+        });
+        Tracked { follower: Rc::new(Follower { index: self.clone(), key: key.clone(), reads }), changed }
     }
 }
 
 impl<K> Slot<K> {
     fn empty() -> Self {
-        Self { current: watch::Sender::new(None), ahead_at: None }
+        Self { stored: None, changed: watch::Sender::new(()), followers: 0, readers: 0, ahead_at: None }
+    }
+}
+
+/// Counts in its slot until the last clone of its [`Tracked`] is dropped.
+struct Follower<K: Object> {
+    index: Rc<Index<K>>,
+    key: Key,
+    reads: bool,
+}
+
+impl<K: Object> Drop for Follower<K> {
+    fn drop(&mut self) {
+        self.index.update_slot(&self.key, |slot| {
+            slot.followers -= 1;
+            slot.readers -= u32::from(self.reads);
+        });
+    }
+}
+
+pub struct Changes<K: Object>(Tracked<K>);
+
+impl<K: Object> Changes<K> {
+    pub fn key(&self) -> &Key {
+        self.0.key()
+    }
+
+    pub async fn changed(&mut self) {
+        self.0.changed().await;
     }
 }
 
 #[derive(Clone)]
-pub struct Tracked<K> {
-    index: Rc<Index<K>>,
-    key: Rc<Key>,
-    current: watch::Receiver<Current<K>>,
+pub struct Tracked<K: Object> {
+    follower: Rc<Follower<K>>,
+    changed: watch::Receiver<()>,
 }
 
-impl<K> Tracked<K> {
+impl<K: Object> Tracked<K> {
     pub fn key(&self) -> &Key {
-        &self.key
+        &self.follower.key
     }
 
     pub fn index(&self) -> &Index<K> {
-        &self.index
+        &self.follower.index
     }
 
     /// The object now. [`Self::changed`] then waits for a later one.
     pub fn read(&mut self) -> Current<K> {
-        self.current.borrow_and_update().clone()
+        self.changed.mark_unchanged();
+        self.peek()
     }
 
     /// The object now, without affecting [`Self::changed`].
     pub fn peek(&self) -> Current<K> {
-        self.current.borrow().clone()
+        self.index().get(self.key())
     }
 
     pub async fn changed(&mut self) {
-        // The slot, and so the sender, lives as long as any receiver.
-        _ = self.current.changed().await;
+        // The slot, and so the sender, lives as long as any follower.
+        _ = self.changed.changed().await;
     }
 
     /// Waits until `pick` finds something in the object, or in its absence.
@@ -174,20 +270,8 @@ impl<K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + PartialEq> T
     /// Writes what differs, and sees its own write at once. Returns whether it wrote.
     pub async fn update(&self, client: &Client, manager: &str, read: &K, wanted: &K) -> Result<bool, Error> {
         let Some(written) = write::if_changed(client, manager, read, wanted).await? else { return Ok(false) };
-        self.index.store_own_write(read, written);
+        self.index().store_own_write(read, written);
         Ok(true)
-    }
-}
-
-impl<K> Drop for Tracked<K> {
-    fn drop(&mut self) {
-        let mut slots = self.index.slots.borrow_mut();
-        if slots
-            .get(&*self.key)
-            .is_some_and(|slot| slot.current.receiver_count() == 1 && slot.current.borrow().is_none())
-        {
-            slots.remove(&*self.key);
-        }
     }
 }
 
@@ -246,6 +330,26 @@ mod tests {
         }
         drop(tracked);
         assert!(index.slots.borrow().is_empty());
+    }
+
+    #[test]
+    fn a_large_index_compresses_only_what_nothing_tracks_and_loses_nothing() {
+        let index = Index::compressing();
+        let last = || Observed { decode_error: Some("cause".into()), ..object("z/last", "1", 1) };
+        let others = (0..=MAX_UNCOMPRESSED).map(|n| object(&format!("a/{n}"), "1", 1));
+        index.absorb("", Change::Listed(others.chain([last()]).collect()));
+        let key = Key::new("z", "last");
+        let is_compressed = || matches!(index.slots.borrow()[&key].stored, Some(Stored::Compressed(_)));
+
+        let _changes = index.changes(&key);
+        assert!(is_compressed());
+        let tracked = index.track(&key);
+        assert!(!is_compressed());
+        let read = tracked.peek().unwrap();
+        assert_eq!((&read.object, &read.decode_error), (&last().object, &last().decode_error));
+        drop(tracked);
+        assert!(is_compressed());
+        assert!(index.absorb("", Change::Applied(last())).is_empty());
     }
 
     #[tokio::test(start_paused = true)]

@@ -30,7 +30,11 @@ impl InvalidFile {
 
     pub fn yaml(error: &serde_saphyr::Error, lines_before: u64) -> Self {
         let line = lines_before + error.location().map_or(1, |location| location.line());
-        match error.without_snippet() {
+        let mut error = error.without_snippet();
+        while let serde_saphyr::Error::AliasError { error: cause, .. } = error {
+            error = cause;
+        }
+        match error {
             serde_saphyr::Error::Budget { .. } => Self::TooLarge { line },
             error => Self::Yaml { line, cause: printable(&UserMessageFormatter.format_message(error), 200) },
         }
@@ -127,7 +131,7 @@ mod tests {
             ("{\n\"a\": ", "invalid JSON at line 2"),
             ("a: .inf", "invalid YAML at line 1"),
             (&bomb, "at line"),
-            (&"[".repeat(200), "at line"),
+            (&"[".repeat(200), "invalid YAML"),
         ] {
             let error = documents(text).unwrap_err().to_string();
             assert!(error.starts_with(start) && !error.contains('_') && !error.contains("Policy"), "{error}");

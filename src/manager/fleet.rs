@@ -66,8 +66,8 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
     let watched: Vec<Provider> = Provider::value_variants().iter().copied().filter(is_watched).collect();
     let fleet = Rc::new(Fleet {
         environment,
-        clusters: Index::new(),
-        control_planes: Index::new(),
+        clusters: Index::compressing(),
+        control_planes: Index::compressing(),
         pools: is_on(Gate::NodePools).then(|| ClusterIndex::new(|_| {})),
         policies: is_on(Gate::KubeletPolicy).then(|| ClusterIndex::new(|_| {})),
         sources: (!watched.is_empty())
@@ -149,7 +149,7 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
             return common.stopped().await;
         }
         let mut has_work = [false; SHARDS];
-        fleet.clusters.all("").iter().for_each(|hc| has_work[shard_of(&Key::of(&hc.metadata))] = true);
+        fleet.clusters.keys("").iter().for_each(|key| has_work[shard_of(key)] = true);
         let replica = Replica {
             identity: &common.identity,
             scope: &scope,

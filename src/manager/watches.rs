@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use crate::guest::SecretChanges;
-use crate::k8s::decode::{Objects, Revisions};
+use crate::k8s::decode::Revisions;
 use crate::k8s::{Change, Client, Decoder, Index, Key, Timing, WatchHealth, Watcher, path};
 use crate::telemetry::Readiness;
 
@@ -53,7 +53,7 @@ impl Watches {
     ) -> LocalBoxFuture<'a, Infallible> {
         self.unfilled.send_modify(|count| *count += 1);
         let mut filled = false;
-        let watcher = Watcher::new(&self.client, path.clone(), Objects::<K>::default(), self.timing);
+        let watcher = Watcher::new(&self.client, path.clone(), index.decoder(), self.timing);
         Box::pin(self.follow(namespace, path, watcher, move |change| {
             if matches!(change, Change::Listed(_)) && !filled {
                 filled = true;
@@ -98,7 +98,12 @@ impl Watches {
             match watcher.next().await {
                 Change::Failed(error) => {
                     self.readiness.block(&path, error.to_string());
-                    if last_error.as_ref() != Some(&error) {
+                    // An API server answers 429 while it fills its cache for a new CRD, as in every install.
+                    let is_starting =
+                        last_error.is_none() && error.code() == Some(http::StatusCode::TOO_MANY_REQUESTS);
+                    if is_starting {
+                        tracing::info!(path, %error, "the management cluster asks us to wait");
+                    } else if last_error.as_ref() != Some(&error) {
                         tracing::error!(path, %error, "cannot follow the management cluster, and will retry");
                     }
                     last_error = Some(error);

@@ -18,7 +18,7 @@ fn condition<'a>(live: &'a Value, type_: &str) -> &'a Value {
         .unwrap_or(&Value::Null)
 }
 
-fn has_condition(live: &Value, type_: &str, status: &str) -> bool {
+pub fn has_condition(live: &Value, type_: &str, status: &str) -> bool {
     condition(live, type_)["status"] == status
 }
 

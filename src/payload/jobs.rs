@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::health;
 use crate::k8s::apply::ObjectId;
-use crate::k8s::{Client, Key, last_state};
+use crate::k8s::{Client, Error, Key, last_state};
 
 /// How far each of one payload's Jobs with a `ttlSecondsAfterFinished` has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,7 +24,9 @@ pub(super) enum Run {
     /// It had not finished at this resourceVersion.
     StartedAt(String),
     Succeeded,
-    /// It is gone, and the API server no longer has its result.
+    /// It runs again once it is gone.
+    Failed,
+    /// It is gone, and the API server no longer has its result, or may not be watched.
     Unseen,
 }
 
@@ -33,15 +35,12 @@ impl JobRuns {
         self.runs.get(&key(job)).filter(|_| self.payload == payload).cloned()
     }
 
-    /// With `None`, the Job runs again once it is gone. The runs of any other payload are forgotten.
-    pub(super) fn set(&mut self, payload: &str, job: &ObjectId, run: Option<Run>) {
+    /// The runs of any other payload are forgotten.
+    pub(super) fn set(&mut self, payload: &str, job: &ObjectId, run: Run) {
         if self.payload != payload {
             *self = Self { payload: payload.into(), runs: BTreeMap::new() };
         }
-        match run {
-            Some(run) => self.runs.insert(key(job), run),
-            None => self.runs.remove(&key(job)),
-        };
+        self.runs.insert(key(job), run);
     }
 }
 
@@ -50,23 +49,30 @@ fn key(job: &ObjectId) -> String {
 }
 
 impl Run {
-    /// `None` if the Job has failed.
+    /// A failed pod does not end a Job, which may start another.
     pub fn of(job: &Value) -> Option<Self> {
         if health::has_succeeded(job) {
-            return Some(Self::Succeeded);
+            Some(Self::Succeeded)
+        } else if health::has_condition(job, "Failed", "True") {
+            Some(Self::Failed)
+        } else {
+            let version =
+                job["metadata"]["resourceVersion"].as_str().filter(|version| version.len() <= 64)?;
+            Some(Self::StartedAt(version.into()))
         }
-        let version = job["metadata"]["resourceVersion"].as_str().filter(|version| version.len() <= 64)?;
-        (!health::has_ended(job)).then(|| Self::StartedAt(version.into()))
     }
 
-    /// How the Job at `path`, which is gone, has ended. `None` if it failed, or was deleted unfinished.
+    /// How the Job at `path` has ended, which was running at `version` and is now gone.
     ///
     /// With a TTL of 0 no pass sees it finish, so only the API server's history can tell.
-    pub async fn ended(self, client: &Client, path: &str) -> Option<Self> {
-        let Self::StartedAt(version) = &self else { return Some(self) };
+    pub async fn ended(client: &Client, path: &str, version: &str) -> Result<Self, Error> {
         match last_state(client, path, version).await {
-            Some(job) => health::has_succeeded(&job).then_some(Self::Succeeded),
-            None => Some(Self::Unseen),
+            Ok(job) if health::has_succeeded(&job) => Ok(Self::Succeeded),
+            Ok(_) => Ok(Self::Failed),
+            Err(error) if error.is_forbidden() || error.code() == Some(http::StatusCode::GONE) => {
+                Ok(Self::Unseen)
+            }
+            Err(error) => Err(error),
         }
     }
 }
@@ -78,14 +84,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_run_counts_only_for_its_payload_and_a_failed_one_not_at_all() {
+    fn a_run_counts_only_for_its_payload_and_outlasts_a_failed_pod() {
         let job = |status| json!({"metadata": {"name": "a", "resourceVersion": "7"}, "status": status});
         assert_eq!(Run::of(&job(json!({"active": 1}))), Some(Run::StartedAt("7".into())));
         assert_eq!(Run::of(&job(json!({"succeeded": 1}))), Some(Run::Succeeded));
-        assert_eq!(Run::of(&job(json!({"failed": 1}))), None);
+        assert_eq!(Run::of(&job(json!({"failed": 1}))), Some(Run::StartedAt("7".into())));
+        assert_eq!(
+            Run::of(&job(json!({"conditions": [{"type": "Failed", "status": "True"}]}))),
+            Some(Run::Failed)
+        );
 
         let (id, mut runs) = (ObjectId::of(&job(json!({}))), JobRuns::default());
-        runs.set("one", &id, Some(Run::Succeeded));
+        runs.set("one", &id, Run::Succeeded);
         assert_eq!([runs.get("one", &id), runs.get("two", &id)], [Some(Run::Succeeded), None]);
     }
 }

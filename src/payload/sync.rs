@@ -196,8 +196,12 @@ impl Pass<'_> {
         let (outcome, written) = self.write(document, &location, live).await?;
         let run = Run::of(&written).filter(|_| document.expires());
         let mut summary = self.summarize(document, written).map_err(failed)?;
-        if document.expires() && !self.is_settled(document, state) {
-            self.update_record(|record| record.jobs.set(&state.fingerprint, &document.id, run)).await?;
+        if let Some(run) = run {
+            // For a release that has completed, no record means that the Job has run.
+            let has_record = self.record.lock().await.jobs.get(&state.fingerprint, &document.id).is_some();
+            if has_record || !self.is_settled(document, state) {
+                self.update_record(|record| record.jobs.set(&state.fingerprint, &document.id, run)).await?;
+            }
         }
         // A CRD is healthy once it is established, which takes a moment.
         if document.id.is_definition() && summary.health.is_err() {
@@ -223,17 +227,22 @@ impl Pass<'_> {
     ) -> Result<bool, Obstacle> {
         let recorded = self.record.lock().await.jobs.get(&state.fingerprint, &job.id);
         let run = match recorded {
-            _ if self.is_settled(job, state) => recorded,
-            None => return Ok(false),
-            Some(run) => {
-                let run = run.ended(self.client, &location.path).await;
+            None => return Ok(self.is_settled(job, state)),
+            Some(Run::Failed) => return Ok(false),
+            Some(Run::StartedAt(version)) => {
+                let run = Run::ended(self.client, &location.path, &version).await;
+                let run = run.map_err(|error| Obstacle::request_failed(job, error))?;
                 self.update_record(|record| record.jobs.set(&state.fingerprint, &job.id, run.clone()))
                     .await?;
-                let cause = "it failed or was deleted, and runs again";
-                Some(run.ok_or_else(|| Obstacle::unhealthy(Reason::WorkloadNotAvailable, job, cause))?)
+                run
             }
+            Some(run) => run,
         };
-        if run == Some(Run::Unseen) {
+        if run == Run::Failed {
+            let cause = "it failed or was deleted, and runs again";
+            return Err(Obstacle::unhealthy(Reason::WorkloadNotAvailable, job, cause));
+        }
+        if run == Run::Unseen {
             (self.warn)(format!("{job} is gone, and counts as done, although its result was never seen."));
         }
         Ok(true)

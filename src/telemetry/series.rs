@@ -1,16 +1,12 @@
 //! Per-cluster gauges, which vanish with whoever holds them.
 //!
-//! A registry's gauge costs several hundred bytes, so a fleet's are kept as plain values and only
-//! become gauges during a scrape.
+//! A registry's gauge costs over a kilobyte, which at each scrape would add a quarter to a manager's
+//! memory. So a fleet's are kept as plain values, and written as text directly.
 
 use std::collections::BTreeMap;
-use std::fmt;
+use std::fmt::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
-
-use prometheus::core::Collector;
-use prometheus::proto::MetricFamily;
-use prometheus::{GaugeVec, Opts};
 
 /// A gauge that carries `namespace` and `name` before its own labels.
 pub struct Gauge {
@@ -74,18 +70,49 @@ impl Drop for Series {
     }
 }
 
-pub(super) fn gather() -> prometheus::Result<Vec<MetricFamily>> {
-    let mut gauges: BTreeMap<&str, GaugeVec> = BTreeMap::new();
+/// In Prometheus's text format.
+pub(super) fn render() -> String {
+    // By gauge and labels. While one task hands over to another, both may hold a series.
+    let mut gauges: BTreeMap<(&str, &str), BTreeMap<String, f64>> = BTreeMap::new();
     for entry in entries().values() {
-        for Sample { gauge, labels, value } in &entry.samples {
-            if !gauges.contains_key(gauge.name) {
-                let names = [&["namespace", "name"], gauge.labels].concat();
-                gauges.insert(gauge.name, GaugeVec::new(Opts::new(gauge.name, gauge.help), &names)?);
-            }
-            let own = labels.split(SEPARATOR).take(gauge.labels.len());
-            let values: Vec<&str> = entry.cluster.iter().map(AsRef::as_ref).chain(own).collect();
-            gauges[gauge.name].get_metric_with_label_values(&values)?.set(*value);
+        for sample in &entry.samples {
+            let series = gauges.entry((sample.gauge.name, sample.gauge.help)).or_default();
+            series.insert(label_text(&entry.cluster, sample), sample.value);
         }
     }
-    Ok(gauges.values().flat_map(Collector::collect).collect())
+    let mut text = String::new();
+    for ((name, help), series) in gauges {
+        _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} gauge");
+        series.into_iter().for_each(|(labels, value)| _ = writeln!(text, "{name}{{{labels}}} {value}"));
+    }
+    text
+}
+
+fn label_text(cluster: &[Box<str>; 2], sample: &Sample) -> String {
+    let names = ["namespace", "name"].iter().chain(sample.gauge.labels);
+    let values = cluster.iter().map(AsRef::as_ref).chain(sample.labels.split(SEPARATOR));
+    let sorted: BTreeMap<&&str, &str> = names.zip(values).collect();
+    let escape = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    Vec::from_iter(sorted.into_iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value)))).join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_stays_text_and_a_series_appears_once_while_it_is_held() {
+        static GAUGE: Gauge = Gauge { name: "example", help: "An example.", labels: &["kind"] };
+        let holders = [1, 2].map(|value| {
+            let series = Series::new("ns", "a");
+            series.replace([GAUGE.sample(&["\\\"} 1\nforged"], value)]);
+            series
+        });
+        let lines =
+            || Vec::from_iter(render().lines().filter(|line| line.contains("example")).map(String::from));
+        let series = r#"example{kind="\\\"} 1\nforged",name="a",namespace="ns"} 2"#;
+        assert_eq!(lines(), ["# HELP example An example.", "# TYPE example gauge", series]);
+        drop(holders);
+        assert!(lines().is_empty());
+    }
 }

@@ -46,12 +46,9 @@ async fn readyz(State(readiness): State<Readiness>) -> (StatusCode, String) {
 }
 
 async fn metrics() -> Response {
-    let text = super::series::gather().and_then(|mut families| {
-        families.extend(prometheus::gather());
-        prometheus::TextEncoder::new().encode_to_string(&families)
-    });
-    match text {
-        Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+    let mut text = super::series::render();
+    match prometheus::TextEncoder::new().encode_utf8(&prometheus::gather(), &mut text) {
+        Ok(()) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }
 }

@@ -1,4 +1,4 @@
-//! Seeded faults against two replicas. docs/scaling.md lists the variables that change the run.
+//! Seeded faults against two replicas. docs/development.md lists the variables that change the run.
 
 mod audit;
 mod bed;

@@ -2,36 +2,53 @@ groups:
   - name: plimsoll
     rules:
       # Each rule drops the scrape's own labels, so that an alert survives a change of pod.
+      # OpenShift's Prometheus moves our `namespace` to `exported_namespace`, and each rule moves it back.
+      # It keeps both: OpenShift overwrites an alert's `namespace` too, and two clusters may share a name.
       - alert: PlimsollKubeletBelowMinimum
-        expr: max by (namespace, name) (plimsoll_kubelet_nodes_below_minimum) > 0
+        expr: |
+          label_replace(
+            max by (namespace, exported_namespace, name) (plimsoll_kubelet_nodes_below_minimum) > 0,
+            "namespace", "$1", "exported_namespace", "(.+)")
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.name }} has kubelets below its minimum: {{ $value }}."
           runbook: docs/alerts.md#plimsollkubeletbelowminimum
       - alert: PlimsollKubeletSkewUnsupported
-        expr: max by (namespace, name) (plimsoll_hostedcluster_condition{type="KubeletVersionSkewSupported", status="False"}) == 1
+        expr: |
+          label_replace(
+            max by (namespace, exported_namespace, name) (plimsoll_hostedcluster_condition{type="KubeletVersionSkewSupported", status="False"}) == 1,
+            "namespace", "$1", "exported_namespace", "(.+)")
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.name }} has kubelets that its API server does not support."
           runbook: docs/alerts.md#plimsollkubeletskewunsupported
       - alert: PlimsollKubeletsBlockUpgrade
-        expr: max by (namespace, name) (plimsoll_hostedcluster_condition{type="KubeletsAllowUpgrade", status="False"}) == 1
+        expr: |
+          label_replace(
+            max by (namespace, exported_namespace, name) (plimsoll_hostedcluster_condition{type="KubeletsAllowUpgrade", status="False"}) == 1,
+            "namespace", "$1", "exported_namespace", "(.+)")
         for: 1h
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.name }} has kubelets too old for the next minor."
           runbook: docs/alerts.md#plimsollkubeletsblockupgrade
       - alert: PlimsollNodePoolUnsupported
-        expr: max by (namespace, name) (plimsoll_hostedcluster_condition{type="NodePoolVersionsSupported", status="False"}) == 1
+        expr: |
+          label_replace(
+            max by (namespace, exported_namespace, name) (plimsoll_hostedcluster_condition{type="NodePoolVersionsSupported", status="False"}) == 1,
+            "namespace", "$1", "exported_namespace", "(.+)")
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "A pool of {{ $labels.namespace }}/{{ $labels.name }} would start a kubelet that is below its minimum or unsupported."
           runbook: docs/alerts.md#plimsollnodepoolunsupported
       - alert: PlimsollEnforcementUnsupported
-        expr: max by (namespace, name) (plimsoll_kubelet_enforcement_info{reason="Unsupported"}) == 1
+        expr: |
+          label_replace(
+            max by (namespace, exported_namespace, name) (plimsoll_kubelet_enforcement_info{reason="Unsupported"}) == 1,
+            "namespace", "$1", "exported_namespace", "(.+)")
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -39,16 +56,21 @@ groups:
           runbook: docs/alerts.md#plimsollenforcementunsupported
       - alert: PlimsollVerdictUnknown
         expr: |
-          max by (namespace, name) (plimsoll_hostedcluster_condition{type=~"MinimumKubeletVersionSatisfied|KubeletVersionSkewSupported|NodePoolVersionsSupported", status="Unknown"}) == 1
-          unless on (namespace, name) plimsoll_hostedcluster_paused == 1
-          unless on (namespace, name) plimsoll_hostedcluster_waiting
+          label_replace(
+            max by (namespace, exported_namespace, name) (plimsoll_hostedcluster_condition{type=~"MinimumKubeletVersionSatisfied|KubeletVersionSkewSupported|NodePoolVersionsSupported", status="Unknown"}) == 1
+            unless on (namespace, exported_namespace, name) plimsoll_hostedcluster_paused == 1
+            unless on (namespace, exported_namespace, name) plimsoll_hostedcluster_waiting,
+            "namespace", "$1", "exported_namespace", "(.+)")
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "Plimsoll cannot tell whether the kubelets of {{ $labels.namespace }}/{{ $labels.name }} are safe."
           runbook: docs/alerts.md#plimsollverdictunknown
       - alert: PlimsollClusterUnconfirmed
-        expr: max by (namespace, name) (plimsoll_hostedcluster_unconfirmed) == 1
+        expr: |
+          label_replace(
+            max by (namespace, exported_namespace, name) (plimsoll_hostedcluster_unconfirmed) == 1,
+            "namespace", "$1", "exported_namespace", "(.+)")
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -56,28 +78,39 @@ groups:
           runbook: docs/alerts.md#plimsollclusterunconfirmed
       - alert: PlimsollInvalidMinimum
         expr: |
-          max by (namespace, name) (plimsoll_hostedcluster_condition{type="MinimumKubeletVersionSatisfied", status="False"}) == 1
-          unless on (namespace, name) plimsoll_kubelet_minimum_version_info
+          label_replace(
+            max by (namespace, exported_namespace, name) (plimsoll_hostedcluster_condition{type="MinimumKubeletVersionSatisfied", status="False"}) == 1
+            unless on (namespace, exported_namespace, name) plimsoll_kubelet_minimum_version_info,
+            "namespace", "$1", "exported_namespace", "(.+)")
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "The minimum kubelet version of {{ $labels.namespace }}/{{ $labels.name }} is invalid."
           runbook: docs/alerts.md#plimsollinvalidminimum
       - alert: PlimsollOldestKubeletWentBackwards
-        expr: time() - max by (namespace, name) (max_over_time(plimsoll_kubelet_last_rollback_timestamp_seconds[1h])) < 3600
+        expr: |
+          label_replace(
+            time() - max by (namespace, exported_namespace, name) (max_over_time(plimsoll_kubelet_last_rollback_timestamp_seconds[1h])) < 3600,
+            "namespace", "$1", "exported_namespace", "(.+)")
         labels: {severity: info}
         annotations:
           summary: "The oldest kubelet of {{ $labels.namespace }}/{{ $labels.name }} went backwards within the last hour."
           runbook: docs/alerts.md#plimsolloldestkubeletwentbackwards
       - alert: PlimsollReleaseFailing
-        expr: max by (namespace, name, type) (plimsoll_hostedcluster_condition{type=~"ClusterVersion(Succeeding|ReleaseAccepted)", status="False"}) == 1
+        expr: |
+          label_replace(
+            max by (namespace, exported_namespace, name, type) (plimsoll_hostedcluster_condition{type=~"ClusterVersion(Succeeding|ReleaseAccepted)", status="False"}) == 1,
+            "namespace", "$1", "exported_namespace", "(.+)")
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.type }} is False on {{ $labels.namespace }}/{{ $labels.name }}."
           runbook: docs/alerts.md#plimsollreleasefailing
       - alert: PlimsollNodeRolloutHalted
-        expr: max by (namespace, name) (plimsoll_hostedcluster_condition{type="NodeRolloutSucceeding", status="False"}) == 1
+        expr: |
+          label_replace(
+            max by (namespace, exported_namespace, name) (plimsoll_hostedcluster_condition{type="NodeRolloutSucceeding", status="False"}) == 1,
+            "namespace", "$1", "exported_namespace", "(.+)")
         for: 5m
         labels: {severity: warning}
         annotations:

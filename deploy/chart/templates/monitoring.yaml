@@ -31,7 +31,14 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "plimsoll.metadata" (list . "" .Release.Namespace .Values.prometheusRule.labels) }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+  {{- $alerts := .Files.Get "files/alerts.yaml" | fromYaml }}
+  {{- with $url := .Values.prometheusRule.runbookUrl }}
+  {{- range (first $alerts.groups).rules }}
+  {{- $link := replace "docs/alerts.md" $url .annotations.runbook }}
+  {{- $_ := set (set .annotations "runbook" $link) "runbook_url" $link }}
+  {{- end }}
+  {{- end }}
+  {{- toYaml $alerts | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---

@@ -3,8 +3,8 @@
 use chrono::{DateTime, TimeDelta, Utc};
 use plimsoll_api::kernel_modules::{NODE_MODULES, NodeModules};
 use plimsoll_api::os_rollout::{
-    ASSIGNED_AT, ASSIGNED_FOR, AWAITED_MODULES, CONFIG, CONFIGURING, FAILURE, NODE_SELECTOR, NamespacedName,
-    Os, OsInstance, OsSpec, RELEASED_AT, SERIAL, UPGRADE, UPGRADING,
+    ASSIGNED_AT, ASSIGNED_FOR, AWAITED_MODULES, BOOTED_IMAGE, CONFIG, CONFIGURING, FAILURE, NODE_SELECTOR,
+    NamespacedName, Os, OsInstance, OsSpec, RELEASED_AT, SERIAL, UPGRADE, UPGRADING,
 };
 
 use crate::guest::{ImageMatch, SlimNode};
@@ -89,13 +89,20 @@ impl<'a> Member<'a> {
     }
 
     /// Whether nothing shows that a node which is not outdated runs the rollout's image.
-    pub fn is_unproven(&self, os: &Os) -> bool {
+    ///
+    /// If any of its hosts report their images, the rollout is for such hosts, and each must.
+    pub fn is_unproven(&self, os: &Os, hosts_report: bool) -> bool {
         match ImageMatch::of(self.node, self.instance, &os.spec) {
+            ImageMatch::Same if hosts_report && os.spec.opstype != CONFIG => !self.reports_image(),
             ImageMatch::Same | ImageMatch::Different => false,
             ImageMatch::Unreported => true,
             // Then it has pulled the tag, or rolled back, for this very rollout.
             ImageMatch::SameName => self.mark(ASSIGNED_FOR) != Some(&assignment(os)),
         }
+    }
+
+    pub fn reports_image(&self) -> bool {
+        self.mark(BOOTED_IMAGE).is_some()
     }
 
     pub fn belongs_to(&self, os: &Os) -> bool {
@@ -133,7 +140,8 @@ impl<'a> Member<'a> {
         let awaited = (reboots && !loaded.is_empty()).then_some(loaded.as_str());
         let mut instance =
             self.instance?.marked(ASSIGNED_AT, Some(&now.to_rfc3339())).marked(AWAITED_MODULES, awaited);
-        if reboots {
+        // Otherwise it only lacks its configuration, and pulls nothing.
+        if ImageMatch::of(self.node, self.instance, &os.spec) == ImageMatch::Different {
             instance = instance.marked(ASSIGNED_FOR, Some(&assignment(os)));
         }
         let Key { namespace, name } = Key::of(&os.metadata);

@@ -24,14 +24,14 @@ enum State {
 }
 
 impl State {
-    fn of(os: &Os, member: Member) -> Self {
+    fn of(os: &Os, member: Member, hosts_report: bool) -> Self {
         if let Some(cause) = member.mark(FAILURE) {
             Self::Failed(printable(cause, 400))
         } else if member.holds_slot() {
             Self::InProgress
         } else if member.is_outdated(&os.spec) {
             Self::Pending { has_agent: member.instance.is_some() }
-        } else if member.is_unproven(os) {
+        } else if member.is_unproven(os, hosts_report) {
             Self::Unproven
         } else {
             Self::Done
@@ -45,9 +45,15 @@ pub struct Progress(BTreeMap<String, State>);
 
 impl Progress {
     /// Counts a member. Returns an Event if it has failed or finished since the `last` reconcile.
-    pub fn record(&mut self, os: &Os, member: Member, last: Option<&Self>) -> Option<Event> {
+    pub fn record(
+        &mut self,
+        os: &Os,
+        member: Member,
+        hosts_report: bool,
+        last: Option<&Self>,
+    ) -> Option<Event> {
         let name = member.node.name();
-        let state = State::of(os, member);
+        let state = State::of(os, member, hosts_report);
         self.0.insert(name.into(), state.clone());
         transition_event(name, last?.0.get(name), &state)
     }
@@ -87,7 +93,7 @@ impl Progress {
         if in_progress == 0 && pending == unproven.len() {
             let message = format!(
                 "The osImage of {} is the wanted one, but the booted image may not be. Either the host does not \
-                 report its digest, or the OS object does not name that digest in checksum.",
+                 report its digest, or the OS object is not an upgrade that names a digest in checksum.",
                 some_of(unproven.iter().map(|name| printable(name, 253)), unproven.len())
             );
             return Verdict::unknown(Reason::BootedImageUnknown, message);
@@ -154,7 +160,9 @@ mod tests {
             ("new", Some(&idle), State::Done),
         ] {
             let node: SlimNode = from_value(json!({"status": {"nodeInfo": {"osImage": image}}})).unwrap();
-            assert_eq!(State::of(&os, Member { node: &node, instance }), expected);
+            assert_eq!(State::of(&os, Member { node: &node, instance }, false), expected);
+            // Beside hosts that report their digests, an osImage proves nothing.
+            assert_ne!(State::of(&os, Member { node: &node, instance }, true), State::Done);
         }
     }
 
@@ -179,7 +187,7 @@ mod tests {
         let instance = OsInstance::default().marked(FAILURE, Some("no disk"));
         let member = Member { node: &node, instance: Some(&instance) };
         let mut progress = Progress::default();
-        assert_eq!(progress.record(&Os::default(), member, None), None);
+        assert_eq!(progress.record(&Os::default(), member, false, None), None);
         assert_eq!(progress.counts(), [("done", 0), ("pending", 0), ("in_progress", 0), ("failed", 1)]);
     }
 

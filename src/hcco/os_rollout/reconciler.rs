@@ -88,8 +88,9 @@ impl Reconciler {
         let mut first_invalid = None;
         for os in &rollouts {
             let own: Vec<Member> = members.iter().filter(|member| member.belongs_to(os)).copied().collect();
+            let hosts_report = own.iter().any(Member::reports_image);
             for member in &own {
-                if let Some(event) = progress.record(os, *member, last.as_ref()) {
+                if let Some(event) = progress.record(os, *member, hosts_report, last.as_ref()) {
                     self.events.record(&self.context.guest, &os.object, event);
                 }
             }

@@ -191,7 +191,10 @@ mod tests {
 
     #[test]
     fn a_pool_that_scales_changes_nothing_and_what_is_published_reads_back() {
-        let [few, more] = [5, 9].map(|nodes| judge(&with(&vec!["1.32.0"; nodes]), &Freshness::Current, None));
+        // The fixture names each node by its version.
+        let kubelets = Vec::from_iter((0..9).map(|n| format!("1.32.0+{n}")));
+        let kubelets = Vec::from_iter(kubelets.iter().map(String::as_str));
+        let [few, more] = [6, 9].map(|nodes| judge(&with(&kubelets[..nodes]), &Freshness::Current, None));
         assert_eq!(few, more);
         let mut hc = HostedCluster::default();
         few.publish_on(&mut hc);
