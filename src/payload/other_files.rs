@@ -3,12 +3,10 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
+use super::budget::Budget;
 use super::files::{Files, has_manifest_extension};
 use crate::k8s::yaml;
 use crate::message::quote;
-
-/// Small enough that any content is safe to parse without a budget.
-const MAX_PARSED_BYTES: usize = 64 << 10;
 
 /// Whether the file is to be loaded. A broken manifest is, because skipping it would prune its objects.
 pub(super) fn could_be_manifest(files: &Files, path: &str) -> bool {
@@ -21,7 +19,9 @@ pub(super) fn could_be_manifest(files: &Files, path: &str) -> bool {
 
 /// A README or a script may quote a manifest, but does not start as one.
 fn starts_as_manifest(text: &str) -> bool {
-    let mut lines = text.lines().map(|line| line.trim_start_matches("---").trim());
+    // A manifest that was pasted with its Markdown fence is a broken one.
+    let fence = usize::from(text.trim_start().starts_with("```"));
+    let mut lines = text.trim_start().lines().skip(fence).map(|line| line.trim_start_matches("---").trim());
     let first = lines.find(|line| !line.is_empty() && !line.starts_with('#')).unwrap_or_default();
     let is_json = first.starts_with('{') && !first.starts_with("{{");
     is_json
@@ -29,12 +29,8 @@ fn starts_as_manifest(text: &str) -> bool {
 }
 
 fn parses_as_manifest(text: &str) -> bool {
-    let Ok(documents) = yaml::documents(prefix(text)) else { return false };
+    let Ok(documents) = Budget::new().parse(text) else { return false };
     documents.iter().any(|document| ["apiVersion", "kind"].iter().any(|key| document.get(key).is_some()))
-}
-
-fn prefix(text: &str) -> &str {
-    &text[..text.floor_char_boundary(MAX_PARSED_BYTES)]
 }
 
 /// Kustomize's file says how to build the manifests, and the files beside it may be mere patches.
@@ -47,7 +43,7 @@ pub(super) fn reject_kustomization(files: &Files, path: &str) -> Result<()> {
     let is_kustomize = |document: &Value| {
         document["apiVersion"].as_str().is_none_or(|version| version.starts_with("kustomize.config.k8s.io/"))
     };
-    let documents = files.text(path).ok().and_then(|text| yaml::documents(prefix(&text)).ok());
+    let documents = files.text(path).ok().and_then(|text| Budget::new().parse(&text).ok());
     ensure!(
         !documents.unwrap_or_default().iter().any(is_kustomize),
         "{} is for Kustomize, which Plimsoll does not run. Build the payload with \
@@ -71,8 +67,10 @@ mod tests {
             ("OWNERS", "approvers: [a]".into(), Ok(1)),
             ("docs/images/logo.png", "\0\u{1}".into(), Ok(1)),
             ("b", manifest.clone(), Ok(2)),
-            ("b.txt", format!("type: Opaque\n{manifest}"), Ok(2)),
+            ("b.txt", format!("note: {}\n{manifest}", "x".repeat(100_000)), Ok(2)),
             ("b", format!("# A comment\n---\n{manifest}a: ["), Err("b: invalid YAML")),
+            ("b", format!("```yaml\n{manifest}```\n"), Err("b: invalid YAML")),
+            ("README.md", format!("# Use\n\n```yaml\n{manifest}```\n"), Ok(1)),
             ("values.yaml", "replicas: 1".into(), Err("values.yaml: document 1: it has no apiVersion")),
             ("kustomization.yaml", flux, Ok(2)),
             ("z/kustomization.yaml", "resources: [a.yaml]".into(), Err("kubectl kustomize")),
