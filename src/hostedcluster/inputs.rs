@@ -83,12 +83,11 @@ fn from_provider(
     last: &FromProvider,
 ) -> FromProvider {
     let Some(record) = SourceRecord::of(hc) else {
-        // Someone else wrote it, and named its Secret. It still has its provider's limit.
-        let skew_limit =
-            sources.and_then(|view| match view.objects.iter().min_by_key(|source| source.provider) {
-                None if view.why_incomplete().is_some() => last.skew_limit,
-                source => source?.skew_limit,
-            });
+        // Someone else wrote it, so it may describe any source of its name. The strictest limit holds.
+        let skew_limit = sources.and_then(|view| {
+            let listed = view.objects.iter().filter_map(|source| source.skew_limit).min();
+            listed.or(view.why_incomplete().and(last.skew_limit))
+        });
         return FromProvider { skew_limit, ..FromProvider::default() };
     };
     // A phase that discovery does not keep current could silence the cluster for ever.
@@ -112,13 +111,15 @@ mod tests {
     #[test]
     fn a_provider_gives_any_cluster_its_limit_and_only_a_discovered_one_its_secret_and_phase() {
         let object = json!({"metadata": {"name": "a", "uid": "u"}}).to_string();
-        let source = (Provider::K0smotron.kind().decode)(object.as_bytes()).unwrap().facts;
+        let [namesake, source] = [Provider::ClusterApi, Provider::K0smotron]
+            .map(|provider| (provider.kind().decode)(object.as_bytes()).unwrap().facts);
         let record = json!({"provider": "k0smotron", "uid": "u", "kubeconfigSecret": "s", "skewLimit": 1, "phase": "Asleep"});
         let owners = json!([{"apiVersion": "v1", "kind": "Cluster", "name": "a", "uid": "u"}]);
         let discovered = json!({"metadata": {"name": "a", "annotations": {SOURCE: record.to_string()}, "ownerReferences": owners}});
-        let listed = Some(View { objects: vec![source], unreadable: Vec::new() });
+        let listed = Some(View { objects: vec![namesake.clone(), source], unreadable: Vec::new() });
         let empty = Some(View { objects: Vec::new(), unreadable: Vec::new() });
-        let unlisted = Some(View { objects: Vec::new(), unreadable: vec![("k0smotron.io", String::new())] });
+        let unlisted =
+            Some(View { objects: vec![namesake], unreadable: vec![("k0smotron.io", String::new())] });
         for (hc, sources, expected) in [
             (&json!({}), &listed, "None Some(1) None"),
             (&json!({}), &unlisted, "None Some(9) None"),
