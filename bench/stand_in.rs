@@ -16,6 +16,7 @@ use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use plimsoll_testbed::Etcd;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -44,7 +45,9 @@ pub fn start(etcd: &Etcd, nodes: usize) -> Result<String> {
 
 /// It asks for a client certificate, so that a handshake costs the manager what a real one does.
 fn acceptor(etcd: &Etcd) -> Result<TlsAcceptor> {
-    let provider = plimsoll_testbed::crypto_provider();
+    // An API server takes the X25519 that the manager offers. rustls would insist on the far slower P-384.
+    let kx_groups = vec![rustls::crypto::ring::kx_group::X25519];
+    let provider = Arc::new(CryptoProvider { kx_groups, ..(*plimsoll_testbed::crypto_provider()).clone() });
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(etcd.authority().certificate().as_bytes())?)?;
     let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
