@@ -13,7 +13,8 @@ pub const MAX_ITEMS: usize = 100_000;
 const MAX_LIST_BYTES: usize = 1 << 30;
 /// Pages may be empty, so a server that sends only those must run out too.
 const MAX_PAGES: usize = 1000;
-const PAGE_SIZE: &str = "1000";
+/// Each page is a round trip that delays the first verdict. A larger one costs the API server more memory.
+const PAGE_SIZE: &str = "2500";
 
 /// A list, an object or a bookmark, as far as its place in the history goes.
 #[derive(Default, Deserialize)]

@@ -104,8 +104,8 @@ async fn a_consistent_list_is_paged_and_each_watch_resumes_where_the_last_ended(
     assert_eq!(
         *watcher.server.requests.borrow(),
         [
-            "/x?limit=1000",
-            "/x?limit=1000&continue=more",
+            "/x?limit=2500",
+            "/x?limit=2500&continue=more",
             "/x?resourceVersion=5&watch=true&timeoutSeconds=30",
             "/x?resourceVersion=7&watch=true&timeoutSeconds=30",
         ]
