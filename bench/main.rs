@@ -74,7 +74,7 @@ fn main() -> Result<()> {
             Case::Guest => {
                 let size = one_guest::Size {
                     nodes: pick(5000, 50),
-                    rounds: pick(5, 1),
+                    rounds: pick(12, 1),
                     heartbeats: pick(250, 20),
                     changes: pick(60, 3),
                 };

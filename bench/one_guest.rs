@@ -33,7 +33,7 @@ enum Contender {
 }
 
 pub fn run(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) -> Result<Figures> {
-    measure(bed, &Size { nodes: size.nodes / 10, rounds: size.rounds.min(3), ..*size }, peers, baseline)?;
+    measure(bed, &Size { nodes: size.nodes / 10, rounds: size.rounds.min(4), ..*size }, peers, baseline)?;
     measure(bed, size, peers, baseline)
 }
 
@@ -69,11 +69,14 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
     contenders.extend(peers.iter().map(|line| (line.clone(), Contender::Command(line.clone()))));
 
     let (mut samples, mut bare_lists) = (vec![Vec::new(); contenders.len()], Vec::new());
-    for _ in 0..size.rounds {
+    for round in 0..size.rounds {
+        // Each takes its turn to be first, so that the order of starts favours none.
+        let mut order = Vec::from_iter(contenders.iter().zip(&mut samples));
+        order.rotate_left(round % contenders.len());
         let version = bed.change_oldest(&guest)?;
         bare_lists.push(bare_list(&guest)?);
         let mut running = Vec::new();
-        for (_, contender) in &contenders {
+        for ((_, contender), _) in &order {
             running.push(match contender {
                 Contender::Plimsoll(binary, namespace) => {
                     let mut seen = bed.follow(namespace, None)?;
@@ -93,7 +96,7 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
         // All see the very same heartbeats.
         let before = running.iter().map(|(_, subject)| subject.cpu()).collect::<Result<Vec<_>>>()?;
         heartbeats(guest.api(), size.nodes, |sent| sent < size.heartbeats)?;
-        for (((start, subject), before), samples) in running.iter().zip(before).zip(&mut samples) {
+        for (((start, subject), before), (_, samples)) in running.iter().zip(before).zip(order) {
             samples.push([
                 millis(*start),
                 subject.memory("VmHWM")?,
