@@ -24,14 +24,16 @@ pub fn follow<'a>(
         watches.push(Box::pin(optional::follow(client, policies, &KUBELET_POLICY, "", grace)));
     }
     for namespace in namespaces {
+        // Discovery calls take turns. Side by side, each would cost a TLS handshake and delay the start.
+        let client = client.with_concurrency(1);
         if let Some(pools) = &fleet.pools {
             for kind in fleet.environment.mode.pool_kinds() {
-                watches.push(Box::pin(optional::follow(client, pools, kind, namespace, grace)));
+                watches.push(Box::pin(optional::follow(&client, pools, kind, namespace, grace)));
             }
         }
         if let Some(sources) = &fleet.sources {
             for provider in &fleet.watched_providers {
-                watches.push(Box::pin(optional::follow(client, sources, provider.kind(), namespace, grace)));
+                watches.push(Box::pin(optional::follow(&client, sources, provider.kind(), namespace, grace)));
             }
         }
     }

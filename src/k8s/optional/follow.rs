@@ -33,17 +33,17 @@ struct Follower<'a, T: 'static> {
 
 /// The kind counts as not listed from this call on, even before the future is polled.
 pub fn follow<'a, T: Clone + PartialEq>(
-    client: &'a Client,
+    client: &Client,
     index: &'a ClusterIndex<T>,
     kind: &'static Kind<T>,
     namespace: &'a str,
     grace: Duration,
-) -> impl Future<Output = Infallible> + 'a {
-    let id = index.register(kind, namespace);
-    let mut follower = Follower { client, index, id, kind, grace, current_until: None };
+) -> impl Future<Output = Infallible> + use<'a, T> {
+    let (client, id) = (client.clone(), index.register(kind, namespace));
     async move {
+        let mut follower = Follower { client: &client, index, id, kind, grace, current_until: None };
         loop {
-            match follower.before_expiry(discover(client, kind)).await {
+            match follower.before_expiry(discover(&client, kind)).await {
                 Ok(Served::As(version)) => {
                     follower.watch(path::resource(&version, kind.plural, namespace)).await
                 }
