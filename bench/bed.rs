@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -19,8 +19,8 @@ use crate::{median, millis};
 pub const TABLE: [(&str, &str); 1] = [("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io")];
 /// The node whose version changes. It is the oldest, and the last that kubectl prints.
 pub const MARKER: &str = "zz-marker";
-/// Slow enough that Plimsoll's limit of ten writes a second never applies.
-const CHANGE_INTERVAL: Duration = Duration::from_millis(150);
+/// Slow enough that Plimsoll has gone back to handling heartbeats in batches.
+const CHANGE_INTERVAL_MILLIS: std::ops::Range<u64> = 450..550;
 
 pub struct Bed {
     pub etcd: Arc<Etcd>,
@@ -90,6 +90,17 @@ pub fn heartbeats(guest: &Api, nodes: usize, go_on: impl Fn(usize) -> bool) -> R
         std::thread::sleep((Duration::from_millis(20) * (sent as u32 + 1)).saturating_sub(started.elapsed()));
     }
     Ok(())
+}
+
+/// Runs `work` while heartbeats are sent.
+pub fn under_heartbeats<T>(guest: &Api, nodes: usize, work: impl FnOnce() -> T) -> T {
+    let done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| heartbeats(guest, nodes, |_| !done.load(Ordering::Relaxed)));
+        let output = work();
+        done.store(true, Ordering::Relaxed);
+        output
+    })
 }
 
 impl Bed {
@@ -235,7 +246,7 @@ impl Bed {
         mut relay: impl FnMut(&str) -> Result<()>,
     ) -> Result<f64> {
         let one = |_| {
-            std::thread::sleep(CHANGE_INTERVAL);
+            std::thread::sleep(Duration::from_millis(fastrand::u64(CHANGE_INTERVAL_MILLIS)));
             let sent = Instant::now();
             let version = self.change_oldest(guest)?;
             relay(&version)?;

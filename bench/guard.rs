@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_testbed::{objects, wait_within};
+use plimsoll_testbed::{Api, objects, wait_within};
 use serde_json::{Value, json};
 
 use crate::bed::{Bed, in_parallel};
@@ -17,19 +17,27 @@ fn on(version: &str) -> Value {
     json!({"spec": {"kubernetes": {"version": version}}})
 }
 
-pub fn run(bed: &Bed, clusters: usize, edits: usize) -> Result<()> {
-    let api = bed.management.api();
-    let guard = objects::from_yaml(GUARD)?.remove(0);
+/// Kamaji's and the GuardHeartbeat's.
+pub fn install_definitions(api: &Api) -> Result<()> {
     let mut definition = objects::open_definition("kamaji.clastix.io", "TenantControlPlane");
     definition["spec"]["versions"][0]["name"] = "v1alpha1".into();
     api.apply(&definition)?;
-    api.apply(&guard["definition"])?;
+    api.apply(&plimsoll_api::crds::guard_heartbeat()).map(drop)
+}
+
+pub fn tenant(namespace: &str, name: &str) -> Value {
+    let (metadata, spec) = (json!({"namespace": namespace, "name": name}), &on("v1.34.1")["spec"]);
+    json!({"apiVersion": "kamaji.clastix.io/v1alpha1", "kind": "TenantControlPlane", "metadata": metadata, "spec": spec})
+}
+
+pub fn run(bed: &Bed, clusters: usize, edits: usize) -> Result<()> {
+    let api = bed.management.api();
+    let guard = objects::from_yaml(GUARD)?.remove(0);
+    install_definitions(api)?;
     let guest = bed.guest("guard", 5)?;
     in_parallel(clusters, 4, |n| {
         bed.cluster(NAMESPACE, &format!("c{n}"), &guest, json!({}))?;
-        let (metadata, spec) = (json!({"name": format!("c{n}")}), &on("v1.34.1")["spec"]);
-        let tenant = json!({"apiVersion": "kamaji.clastix.io/v1alpha1", "kind": "TenantControlPlane", "metadata": metadata, "spec": spec});
-        api.post(TENANTS, &tenant).map(drop)
+        api.create(&tenant(NAMESPACE, &format!("c{n}"))).map(drop)
     })?;
     let mut seen = bed.follow(NAMESPACE, None)?;
     let manager = bed.manager(

@@ -7,6 +7,7 @@ mod chart;
 mod connect;
 mod fleet;
 mod guard;
+mod node_file;
 mod one_guest;
 mod payload;
 mod policy;
@@ -14,6 +15,7 @@ mod preflight;
 mod quiet;
 mod report;
 mod rest;
+mod scale;
 mod stand_in;
 mod subject;
 mod waves;
@@ -23,6 +25,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Case {
@@ -48,8 +51,12 @@ enum Case {
     PreflightFleet,
     /// `plimsoll connect -A`, with one dead guest
     Connect,
-    /// Many enforcing guests' CPU and memory over fifteen quiet minutes
+    /// Many enforcing guests' CPU and memory over two quiet hours
     Rest,
+    /// A fleet with everything on, and then one ten times as large
+    Scale,
+    /// `plimsoll check` on a large file, as JSON and as YAML
+    NodeFile,
     /// The memory that other replicas' clusters take
     Replica,
     /// Memory over ten minutes of churn
@@ -84,8 +91,12 @@ fn main() -> Result<()> {
     let args = Args::parse();
     let pick = |full: usize, smoke: usize| if args.smoke { smoke } else { full };
     let seconds = |full, smoke| Duration::from_secs(pick(full, smoke) as u64);
+    let start_bed = || bed::Bed::start(args.plimsoll.canonicalize()?);
+    // The stand-in holds a socket for each guest.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     for case in &args.cases {
-        let bed = bed::Bed::start(args.plimsoll.canonicalize()?)?;
+        let bed = start_bed()?;
         match case {
             Case::Payload => payload::run(&bed, pick(500, 10), pick(5, 1))?,
             Case::Guest => {
@@ -93,7 +104,7 @@ fn main() -> Result<()> {
                     nodes: pick(5000, 50),
                     rounds: pick(12, 1),
                     heartbeats: pick(250, 20),
-                    changes: pick(60, 3),
+                    changes: pick(40, 3),
                 };
                 let figures = one_guest::run(&bed, &size, &args.peer, args.baseline.as_deref())?;
                 args.chart.iter().try_for_each(|path| std::fs::write(path, chart::draw(&figures)))?;
@@ -115,7 +126,14 @@ fn main() -> Result<()> {
             Case::Preflight => preflight::large_guest(&bed, pick(5000, 5), pick(2000, 2))?,
             Case::PreflightFleet => preflight::fleet(&bed, pick(1000, 3))?,
             Case::Connect => connect::run(&bed, pick(1000, 3))?,
-            Case::Rest => rest::serving(&bed, pick(1000, 10), pick(100, 5), seconds(900, 1))?,
+            Case::Rest => rest::serving(&bed, pick(1000, 10), pick(100, 5), seconds(7200, 1))?,
+            Case::Scale => {
+                scale::print_header();
+                scale::run(&bed, pick(1000, 3), seconds(60, 1))?;
+                drop(bed);
+                scale::run(&start_bed()?, pick(10_000, 6), seconds(60, 1))?;
+            }
+            Case::NodeFile => node_file::run(&bed, pick(500, 7), pick(100, 3))?,
             Case::Replica => rest::not_serving(&bed, pick(2500, 10))?,
             Case::Soak => fleet::soak(&bed, pick(40, 4), seconds(600, 2))?,
         }

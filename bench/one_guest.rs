@@ -2,7 +2,6 @@
 
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -10,7 +9,7 @@ use plimsoll_testbed::ApiServer;
 use plimsoll_testbed::objects::{self, HYPERSHIFT};
 use serde_json::json;
 
-use crate::bed::{Bed, TABLE, heartbeats, is_true};
+use crate::bed::{Bed, TABLE, heartbeats, is_true, under_heartbeats};
 use crate::subject::Subject;
 use crate::{median, millis};
 
@@ -21,10 +20,11 @@ pub struct Size {
     pub changes: usize,
 }
 
-pub const MEASURES: [&str; 3] = ["Start to correct answer, ms", "Peak RSS, MiB", "CPU per heartbeat, µs"];
+pub const MEASURES: [&str; 4] =
+    ["Start under heartbeats, ms", "Start in silence, ms", "Peak RSS, MiB", "CPU per heartbeat, µs"];
 
 /// For each contender, the median of each of [`MEASURES`].
-pub type Figures = Vec<(String, [f64; 3])>;
+pub type Figures = Vec<(String, [f64; 4])>;
 
 enum Contender {
     /// A binary, and the namespace of its HostedCluster.
@@ -68,39 +68,50 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
     }
     contenders.extend(peers.iter().map(|line| (line.clone(), Contender::Command(line.clone()))));
 
+    // The time until it gives the correct answer.
+    let start = |contender: &Contender, version: &str| match contender {
+        Contender::Plimsoll(binary, namespace) => {
+            let mut seen = bed.follow(namespace, None)?;
+            let subject = bed.start_manager(binary, "127.0.0.1:0", namespace, &[])?;
+            seen.until(1, |hc| {
+                hc["status"]["oldestKubeletVersion"] == version
+                    && is_true(hc, "MinimumKubeletVersionSatisfied")
+            })?;
+            anyhow::Ok((millis(subject.age()), subject))
+        }
+        Contender::Command(line) => {
+            let subject = Subject::shell(line, &kubeconfig)?;
+            Ok((millis(subject.prints(version)?), subject))
+        }
+    };
     let (mut samples, mut bare_lists) = (vec![Vec::new(); contenders.len()], Vec::new());
     for round in 0..size.rounds {
         // Each takes its turn to be first, so that the order of starts favours none.
         let mut order = Vec::from_iter(contenders.iter().zip(&mut samples));
         order.rotate_left(round % contenders.len());
         let version = bed.change_oldest(&guest)?;
+        let in_silence = order.iter().map(|((_, contender), _)| {
+            let (took, subject) = start(contender, &version)?;
+            subject.stop().map(|()| took)
+        });
+        let in_silence = in_silence.collect::<Result<Vec<_>>>()?;
+        let version = bed.change_oldest(&guest)?;
         bare_lists.push(bare_list(&guest)?);
         let mut running = Vec::new();
         for ((_, contender), _) in &order {
-            running.push(match contender {
-                Contender::Plimsoll(binary, namespace) => {
-                    let mut seen = bed.follow(namespace, None)?;
-                    let subject = bed.start_manager(binary, "127.0.0.1:0", namespace, &[])?;
-                    seen.until(1, |hc| {
-                        hc["status"]["oldestKubeletVersion"] == version
-                            && is_true(hc, "MinimumKubeletVersionSatisfied")
-                    })?;
-                    (subject.age(), subject)
-                }
-                Contender::Command(line) => Subject::shell(line, &kubeconfig)
-                    .and_then(|subject| Ok((subject.prints(&version)?, subject)))?,
-            });
+            running.push(under_heartbeats(guest.api(), size.nodes, || start(contender, &version))?);
             // Lets its start-up finish before the next one's begins, the list for the pools included.
             std::thread::sleep(Duration::from_secs(3));
         }
         // All see the very same heartbeats.
         let before = running.iter().map(|(_, subject)| subject.cpu()).collect::<Result<Vec<_>>>()?;
         heartbeats(guest.api(), size.nodes, |sent| sent < size.heartbeats)?;
-        for (((start, subject), before), (_, samples)) in running.iter().zip(before).zip(order) {
+        for (n, ((took, subject), (_, samples))) in running.iter().zip(order).enumerate() {
             samples.push([
-                millis(*start),
+                *took,
+                in_silence[n],
                 subject.memory("VmHWM")?,
-                millis(subject.cpu()? - before) * 1e3 / size.heartbeats as f64,
+                millis(subject.cpu()? - before[n]) * 1e3 / size.heartbeats as f64,
             ]);
         }
         running.into_iter().try_for_each(|(_, subject)| subject.stop())?;
@@ -108,9 +119,9 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
 
     let medians = samples
         .iter()
-        .map(|samples| [0, 1, 2].map(|measure| median(samples.iter().map(|sample| sample[measure]))));
+        .map(|samples| [0, 1, 2, 3].map(|measure| median(samples.iter().map(|sample| sample[measure]))));
     let figures: Figures = contenders.into_iter().map(|(name, _)| name).zip(medians).collect();
-    println!("\n## One guest, {} nodes\n\n| | {} |\n|---|---|---|---|", size.nodes, MEASURES.join(" | "));
+    println!("\n## One guest, {} nodes\n\n| | {} |\n|---|---|---|---|---|", size.nodes, MEASURES.join(" | "));
     for (name, values) in &figures {
         let cells = values
             .iter()
@@ -118,7 +129,7 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
             .map(|(value, kubectl)| format!("{value:.1} (kubectl's / {:.1})", kubectl / value));
         println!("| {name} | {} |", cells.collect::<Vec<_>>().join(" | "));
     }
-    println!("| A bare Table list | {:.1} | | |", median(bare_lists));
+    println!("| A bare Table list | {:.1} | | | |", median(bare_lists));
     let (ours, limit) = latencies(bed, &guest, &namespace, size)?;
     println!(
         "\nNode change to HostedCluster under heartbeats, p50: {ours:.1} ms. The limit: {limit:.1} ms. Ratio {:.2}.",
@@ -136,7 +147,7 @@ fn bare_list(guest: &ApiServer) -> Result<f64> {
 
 /// Plimsoll's, and that of one watch event and two status writes with no controller at all.
 fn latencies(bed: &Bed, guest: &ApiServer, namespace: &str, size: &Size) -> Result<(f64, f64)> {
-    let (api, guest_api, done) = (bed.management.api(), guest.api(), AtomicBool::new(false));
+    let (api, guest_api) = (bed.management.api(), guest.api());
     let both = || {
         let (mut seen, manager) = (bed.follow(namespace, None)?, bed.manager(namespace, &[])?);
         bed.latency(guest, &mut seen, 3, |_| Ok(()))?;
@@ -162,10 +173,5 @@ fn latencies(bed: &Bed, guest: &ApiServer, namespace: &str, size: &Size) -> Resu
         })?;
         Ok((ours, limit))
     };
-    std::thread::scope(|scope| {
-        scope.spawn(|| heartbeats(guest_api, size.nodes, |_| !done.load(Ordering::Relaxed)));
-        let measured = both();
-        done.store(true, Ordering::Relaxed);
-        measured
-    })
+    under_heartbeats(guest_api, size.nodes, both)
 }

@@ -3,12 +3,13 @@
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use plimsoll_testbed::wait_within;
 use serde_json::{Value, json};
 
 use crate::bed::{Bed, in_parallel};
 use crate::median;
+use crate::subject::children_cpu_millis;
 
 const NAMESPACE: &str = "report";
 const ROUNDS: usize = 5;
@@ -44,11 +45,4 @@ pub fn run(bed: &Bed, clusters: usize, nodes: usize) -> Result<()> {
         println!("| {format} | {:.0} |", median((0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?));
     }
     manager.stop()
-}
-
-/// Of the children that have ended. `cutime` and `cstime` are in hundredths of a second.
-fn children_cpu_millis() -> Result<f64> {
-    let stat = std::fs::read_to_string("/proc/self/stat")?;
-    let (_, after_name) = stat.rsplit_once(") ").context("/proc/self/stat has no name")?;
-    after_name.split(' ').skip(13).take(2).map(|ticks| Ok(ticks.parse::<f64>()? * 10.0)).sum()
 }

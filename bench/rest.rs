@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use crate::bed::{Bed, in_parallel, is_true, writes};
 use crate::stand_in;
 
-const SLICES: usize = 15;
+const SLICES: usize = 24;
 
-/// Long enough for every periodic cost to have set in. The first third is left out of the mean.
+/// Long enough for every periodic cost to have set in. The first half is left out of the mean.
 pub fn serving(bed: &Bed, guests: usize, nodes: usize, span: Duration) -> Result<()> {
     let annotations = json!({"plimsoll.dev/server": stand_in::start(&bed.etcd, nodes)?});
     let enforcing = |from: usize, to: usize| {
@@ -27,7 +27,7 @@ pub fn serving(bed: &Bed, guests: usize, nodes: usize, span: Duration) -> Result
     };
     let slice = span / SLICES as u32;
     let few = enforcing(0, guests / 10)?;
-    std::thread::sleep(slice);
+    std::thread::sleep(slice / 10);
     let few_rss = few.memory("VmRSS")?;
     few.stop()?;
 
@@ -42,9 +42,9 @@ pub fn serving(bed: &Bed, guests: usize, nodes: usize, span: Duration) -> Result
         println!("- {percent:.2}% of a core, {:.1} MiB", manager.memory("VmRSS")?);
         percents.push(percent);
     }
-    let settled = &percents[SLICES / 3..];
+    let settled = &percents[SLICES / 2..];
     println!(
-        "\nThe last two thirds: {:.2}% of a core. RSS per added guest: {:.0} KiB, from {few_rss:.1} MiB for a tenth. Writes: {}.",
+        "\nThe second half: {:.2}% of a core. RSS per added guest: {:.0} KiB, from {few_rss:.1} MiB for a tenth. Writes: {}.",
         settled.iter().sum::<f64>() / settled.len() as f64,
         (manager.memory("VmRSS")? - few_rss) * 1024.0 / (guests - guests / 10) as f64,
         writes(&[&bed.management])? - before

@@ -111,7 +111,7 @@ impl Guests {
             (Method::GET, "/api/v1/nodes", _) if query.contains_key("includeObject") => {
                 reply(200, &self.table(&query))
             }
-            (Method::GET, "/api/v1/nodes", _) => {
+            (Method::GET, "/api/v1/nodes", None) => {
                 let nodes = (0..self.nodes).map(|n| objects::node(&format!("node-{n}"), "v1.34.0"));
                 reply(200, &list("NodeList", nodes.collect()))
             }

@@ -91,3 +91,10 @@ impl Subject {
         self.process.signal(signal)
     }
 }
+
+/// Of the children that have ended. `cutime` and `cstime` are in hundredths of a second.
+pub fn children_cpu_millis() -> Result<f64> {
+    let stat = std::fs::read_to_string("/proc/self/stat")?;
+    let (_, after_name) = stat.rsplit_once(") ").context("/proc/self/stat has no name")?;
+    after_name.split(' ').skip(13).take(2).map(|ticks| Ok(ticks.parse::<f64>()? * 10.0)).sum()
+}

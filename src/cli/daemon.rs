@@ -81,8 +81,11 @@ impl ControllerArgs {
         }
         let name =
             self.replica_name.clone().unwrap_or_else(|| format!("plimsoll-{:016x}", fastrand::u64(..)));
-        let identity =
-            Identity { client: connection.client.clone(), name, lease_duration: self.lease_duration };
+        let identity = Identity {
+            client: connection.client.clone().periodic(),
+            name,
+            lease_duration: self.lease_duration,
+        };
         let common = Common {
             features: self.features.clone(),
             identity,

@@ -1,7 +1,7 @@
 //! Writes one shard's GuardHeartbeat: at once when an entry changes, and again before it expires.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
@@ -146,13 +146,17 @@ impl HeartbeatWriter<'_> {
         next.valid_until.clone_from(&stored.valid_until);
         next.clusters
             .retain(|name, _| Key::parse(name).is_some_and(|cluster| (self.cluster_exists)(&cluster)));
-        let mut confirmed = Vec::new();
+        let is_replaced = |owner: &str| {
+            let slot = Key::parse(owner).and_then(|cluster| slots.get(&cluster));
+            slot.is_some_and(|slot| slot.judged.borrow().is_some() && slot.target.borrow().is_some())
+        };
+        next.objects.retain(|_, owner| !is_replaced(owner));
+        let mut confirmed = BTreeSet::new();
         for (cluster, slot) in slots {
             let (name, judged) = (cluster.to_string(), slot.judged.borrow());
             let Some(judged) = &*judged else { continue };
             let mut entry = judged.after(last.clusters.get(&name), self.default_action, &timestamp(now));
             if let Some(target) = &*slot.target.borrow() {
-                next.objects.retain(|_, owner| *owner != name);
                 next.objects.extend(object_keys(cluster, target).map(|key| (key, name.clone())));
                 let has_topology = target.objects.iter().any(|object| object.group == "cluster.x-k8s.io");
                 entry.topology_limit.take_if(|_| !has_topology);

@@ -17,7 +17,7 @@ use super::api_servers::ServerVersion;
 use super::node::{NodeDecoder, NodeRecord};
 use super::{NodeState, Reachability, VersionSamples, auto_node};
 use crate::k8s::{
-    Change, Client, Error, ListLimiter, MAX_ITEMS, Reservation, Timing, Watcher, limit_cpu, path,
+    Change, Client, Error, ListLimiter, MAX_ITEMS, Reservation, Timing, Watcher, batching, limit_cpu, path,
 };
 
 /// How often the watch's result is checked against a new list.
@@ -96,7 +96,9 @@ impl NodeWatch {
     async fn follow_nodes(self: Rc<Self>, lists: ListLimiter) -> Infallible {
         let timing = Timing { audit: Some(AUDIT_PERIOD), ..Timing::guest(self.reachability.grace()) };
         let nodes = path::collection::<Node>("");
-        let mut watcher = Watcher::new(&self.client, nodes, self.decoder.clone(), timing).limited_by(&lists);
+        let mut watcher = Watcher::new(&self.client, nodes, self.decoder.clone(), timing)
+            .limited_by(&lists)
+            .starting_from_cache();
         loop {
             let mut change = watcher.next().await;
             if let Err(error) = self.make_room_for(&change) {
@@ -201,14 +203,14 @@ impl NodeWatch {
             let pause = if is_unsettled && !has_failed_for(grace * 2) {
                 grace / 12
             } else {
-                grace.mul_f64(2.0 + fastrand::f64())
+                batching::aligned(grace.mul_f64(2.0 + fastrand::f64()))
             };
             client = tokio::select! {
                 // An upgrade ends the connection and causes a list, so most changes show here at once.
                 () = self.sample_version.notified() => self.client.clone(),
                 // Only a new connection can land on another server behind a load balancer. Its
                 // handshake is the largest cost of a guest at rest.
-                () = sleep(pause) => self.client.reconnected(),
+                () = sleep(pause) => self.client.reconnected().periodic(),
             };
         }
     }

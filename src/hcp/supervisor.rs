@@ -40,12 +40,11 @@ pub async fn supervise(fleet: Rc<Fleet>, mut candidates: UnboundedReceiver<Key>)
 
 async fn run(fleet: Rc<Fleet>, key: Key) -> Key {
     let term = &fleet.shard_of(&key).term;
-    let work = term.during(|| cluster::run(&fleet, &key));
-    // Other replicas' clusters wait here, and must not pile up as they are deleted.
-    let unwanted =
-        async { Objects::of(&fleet, &key).until(|| !has_work(&fleet, &key) && !term.is_held()).await };
     let task = async {
-        tokio::select! { biased; _ = work => {}, () = unwanted => {} }
+        // Other replicas' clusters wait here, and must not pile up as they are deleted.
+        let unwanted =
+            async { Objects::of(&fleet, &key).until(|| !has_work(&fleet, &key) && !term.is_held()).await };
+        tokio::select! { biased; _ = term.during(|| cluster::run(&fleet, &key)) => {}, () = unwanted => {} }
     };
     if AssertUnwindSafe(task).catch_unwind().await.is_err() {
         // Its confirmation would run out by itself, but nobody watches the guest in the meantime.

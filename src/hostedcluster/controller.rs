@@ -16,7 +16,7 @@ use super::{Evidence, FleetInputs, OwnerLabels, Resolved, events, judge, metrics
 use crate::hcco::enforcement::arming::requested_in;
 use crate::hcco::{Environment, FreshUntil, Freshness, FreshnessTracker, Staleness, WRITE_TIMEOUT};
 use crate::k8s::events::{Event, EventRecorder};
-use crate::k8s::{Action, Driver, Error, HealthChanges, Key, Reconciler, Tracked, WatchHealth};
+use crate::k8s::{Action, Driver, Error, HealthChanges, Key, Reconciler, Tracked, WatchHealth, batching};
 use crate::mode::{for_viewers, stored_inherited};
 use crate::settings::Notice;
 use crate::shard::lease::Coverage;
@@ -306,6 +306,6 @@ fn is_fault(freshness: &Freshness, evidence: &Evidence) -> bool {
 
 /// After three quarters of the time that is left, so that a healthy cluster's confirmation never runs out.
 fn time_to_confirm_again(now: Instant, until: Instant) -> Instant {
-    let early = now + (until - now) * 3 / 4;
+    let early = now + batching::aligned((until - now) * 3 / 4);
     early.max(now + MIN_CONFIRM_INTERVAL).min(until)
 }

@@ -9,24 +9,23 @@ use std::time::Duration;
 use anyhow::Context;
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use http_body_util::Full;
 use kube::client::ConfigExt;
 use kube::client::middleware::{AuthLayer, BaseUriLayer, ExtraHeadersLayer};
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower::{ServiceBuilder, ServiceExt};
 
 use super::error::Refusal;
 use super::memory::{MAX_OBJECT_BYTES, MemoryBudgets, OBJECT_LIMIT, Reservation, check_decoded_size};
 use super::patience::Patience;
+use super::pool::{Peer, Pool, ReplyBody};
 use super::server::{Body, Server};
 use super::token_file::TokenFile;
-use super::transport::{self, Connector};
-use super::{Error, path, proxy};
+use super::transport::Transport;
+use super::{Error, batching, path, proxy};
 use crate::telemetry;
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -35,21 +34,9 @@ pub const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;v=v1;g=meta.k8s.io, application/json";
 const USER_AGENT: &str = concat!("plimsoll/", env!("CARGO_PKG_VERSION"));
 
-/// Who answers.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Peer {
-    /// The operator's own cluster. HTTP/1.1, so that no number of watches can use up a connection's streams.
-    Management,
-    /// Untrusted. HTTP/2 where it is offered, so that everything shares one connection.
-    Guest,
-}
-
-type Pool = hyper_util::client::legacy::Client<Connector, Full<Bytes>>;
-
 struct Endpoint {
     peer: Peer,
     deadline: Duration,
-    connector: Connector,
     base: BaseUriLayer,
     auth: Option<AuthLayer>,
     token_file: Option<TokenFile>,
@@ -65,6 +52,7 @@ pub struct Client {
     concurrency: Option<Rc<Semaphore>>,
     memory: MemoryBudgets,
     patience: Patience,
+    is_periodic: bool,
 }
 
 impl Client {
@@ -78,28 +66,29 @@ impl Client {
             config.auth_info.token = None;
             config.auth_info.exec = None;
         }
+        let pool = Pool::new(Transport::new(&config, deadline)?, peer, deadline);
         let endpoint = Endpoint {
             token_file,
             proxy: config.proxy_url.as_ref().map(proxy::name),
             peer,
             deadline,
-            connector: transport::connector(&config, peer == Peer::Guest, deadline)?,
             base: config.base_uri_layer(),
             auth: auth_layer(&config)?,
             headers: config.extra_headers_layer().context("its impersonation settings are unusable")?,
         };
         Ok(Self {
-            pool: endpoint.new_pool(),
+            pool: Rc::new(pool),
             endpoint: Rc::new(endpoint),
             concurrency: None,
             memory: MemoryBudgets::unlimited(),
             patience: Patience::NONE,
+            is_periodic: false,
         })
     }
 
     /// The same server over new connections, which close with the last clone.
     pub fn reconnected(&self) -> Self {
-        Self { pool: self.endpoint.new_pool(), ..self.clone() }
+        Self { pool: Rc::new(self.pool.another()), ..self.clone() }
     }
 
     /// A client whose clones make at most `width` calls at once, whatever other clients of the server are doing.
@@ -115,6 +104,11 @@ impl Client {
     /// A client whose calls and lists wait out a busy server. For commands: a daemon's loops back off by themselves.
     pub fn retrying(self) -> Self {
         Self { patience: Patience::COMMAND, ..self }
+    }
+
+    /// A client for calls on a timer, whose replies may wait for the next batch of I/O.
+    pub fn periodic(self) -> Self {
+        Self { is_periodic: true, ..self }
     }
 
     /// For objects from this server that a watch keeps.
@@ -205,6 +199,9 @@ impl Client {
         accept: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Vec<u8>, Error> {
+        if !self.is_periodic {
+            batching::suspend();
+        }
         let mut request = Request::builder().method(method).uri(path).header(header::ACCEPT, accept);
         if let Some((content_type, _)) = body {
             request = request.header(header::CONTENT_TYPE, content_type);
@@ -217,10 +214,10 @@ impl Client {
         tokio::time::timeout(self.endpoint.deadline * 2, whole).await.unwrap_or(Err(Error::Timeout))
     }
 
-    async fn read(&self, mut body: Incoming, limit: usize) -> Result<Vec<u8>, Error> {
+    async fn read(&self, mut body: ReplyBody, limit: usize) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::new();
         let memory = self.memory.in_flight.reserve();
-        while let Some(chunk) = next_chunk(&mut body).await? {
+        while let Some(chunk) = body.next_chunk().await? {
             if bytes.len() + chunk.len() > limit {
                 return Err(Error::TooLarge(OBJECT_LIMIT));
             }
@@ -235,7 +232,7 @@ impl Client {
         verb: &str,
         mut request: http::request::Builder,
         body: Bytes,
-    ) -> Result<Response<Incoming>, Error> {
+    ) -> Result<Response<ReplyBody>, Error> {
         if let Some(file) = &self.endpoint.token_file {
             request = request.header(header::AUTHORIZATION, file.authorization());
         }
@@ -246,8 +243,7 @@ impl Client {
             .layer(&endpoint.base)
             .option_layer(endpoint.auth.as_ref())
             .layer(&endpoint.headers)
-            .map_err(BoxError::from)
-            .service(Pool::clone(&self.pool));
+            .service_fn(|request| self.pool.send(request));
         let deadline = tokio::time::Instant::now() + endpoint.deadline;
         let reply = match tokio::time::timeout_at(deadline, service.oneshot(request)).await {
             Ok(reply) => reply.map_err(|error| Error::transport(&*error)),
@@ -294,7 +290,7 @@ impl Server for Client {
     async fn stream(&self, verb: &str, path: &str, accept: &str) -> Result<Body, Error> {
         let request = Request::get(path).header(header::ACCEPT, accept);
         let body = Box::pin(self.send(verb, request, Bytes::new())).await?.into_body();
-        let next = async |mut body: Incoming| Ok(next_chunk(&mut body).await?.map(|chunk| (chunk, body)));
+        let next = async |mut body: ReplyBody| Ok(body.next_chunk().await?.map(|chunk| (chunk, body)));
         Ok(Box::pin(futures::stream::try_unfold(body, next)))
     }
 
@@ -309,34 +305,6 @@ impl Server for Client {
     fn patience(&self) -> Patience {
         self.patience
     }
-}
-
-impl Endpoint {
-    fn new_pool(&self) -> Rc<Pool> {
-        let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        builder.timer(TokioTimer::new()).pool_timer(TokioTimer::new());
-        // A dead HTTP/2 connection would stay in the pool. A Node watch lasts one deadline, and the
-        // margin keeps a ping from going out just before each one ends.
-        let margin = self.deadline / 6;
-        builder
-            .http2_keep_alive_interval(self.deadline + margin)
-            .http2_keep_alive_timeout(self.deadline - margin);
-        builder.http2_keep_alive_while_idle(true);
-        builder.http2_initial_stream_window_size(1 << 20).http2_initial_connection_window_size(4 << 20);
-        builder.pool_idle_timeout((self.peer == Peer::Management).then_some(Duration::from_secs(30)));
-        Rc::new(builder.build(self.connector.clone()))
-    }
-}
-
-/// The next piece of a body, or `None` at its end.
-async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, Error> {
-    let Some(frame) = body.frame().await else { return Ok(None) };
-    let chunk = frame.map_err(|error| Error::transport(&error))?.into_data().unwrap_or_default();
-    // A guest that never stops sending must not keep the thread: it yields after at most 128 KiB.
-    for _ in 0..=chunk.len() >> 10 {
-        tokio::task::consume_budget().await;
-    }
-    Ok(Some(chunk))
 }
 
 /// kube panics if a plugin gives a token that does not fit in a header, and has no way to ask for it first.

@@ -1,10 +1,13 @@
 //! Sockets, proxies and TLS, as a kubeconfig describes them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use http::Uri;
-use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
+use hyper_rustls::{
+    DefaultServerNameResolver, FixedServerNameResolver, HttpsConnector, MaybeHttpsStream, ResolveServerName,
+};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::proxy::matcher::Matcher;
@@ -20,19 +23,30 @@ use super::{proxy, tls};
 type Dialer = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
 pub type Connector = HttpsConnector<Dialer>;
 
-pub fn connector(config: &kube::Config, offer_http2: bool, deadline: Duration) -> anyhow::Result<Connector> {
-    let tls = tls::client_config(config)?;
-    let dialer = dialer(config, &tls, deadline)?;
-    let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
-    if let Some(name) = &config.tls_server_name {
-        let name = name.clone().try_into().context("its tls-server-name is not a host name")?;
-        builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
+pub struct Transport {
+    dialer: Dialer,
+    tls: ClientConfig,
+    server_name: Arc<dyn ResolveServerName + Send + Sync>,
+}
+
+impl Transport {
+    pub fn new(config: &kube::Config, deadline: Duration) -> anyhow::Result<Self> {
+        let tls = tls::client_config(config)?;
+        let server_name: Arc<dyn ResolveServerName + Send + Sync> = match config.tls_server_name.clone() {
+            Some(name) => Arc::new(FixedServerNameResolver::new(
+                name.try_into().context("its tls-server-name is not a host name")?,
+            )),
+            None => Arc::new(DefaultServerNameResolver::default()),
+        };
+        Ok(Self { dialer: dialer(config, &tls, deadline)?, tls, server_name })
     }
-    Ok(if offer_http2 {
-        builder.enable_all_versions().wrap_connector(dialer)
-    } else {
-        builder.enable_http1().wrap_connector(dialer)
-    })
+
+    /// It offers these protocols in the TLS handshake.
+    pub fn connector(&self, protocols: &[&str]) -> Connector {
+        let mut tls = self.tls.clone();
+        tls.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
+        HttpsConnector::new(self.dialer.clone(), tls, false, self.server_name.clone())
+    }
 }
 
 fn dialer(config: &kube::Config, tls: &ClientConfig, deadline: Duration) -> anyhow::Result<Dialer> {

@@ -8,6 +8,7 @@ use serde_saphyr::DuplicateKeyPolicy;
 
 use super::collector::Collector;
 use super::fields::DocumentReader;
+use super::images::Images;
 use super::lines::{HEAD_BYTES, MAX_PART_BYTES};
 use super::terminal;
 use crate::k8s::yaml::{self, InvalidFile};
@@ -96,7 +97,7 @@ fn read_yaml(input: impl Read, reader: &mut DocumentReader) -> Result<(), serde_
     })
 }
 
-/// Ends at each `---`, because the YAML parser streams only a single document. It also drops prompts.
+/// Ends at each `---`, because the YAML parser streams only a single document. It also drops prompts and images.
 struct Splitter<R> {
     text: R,
     part: Cursor<Vec<u8>>,
@@ -107,6 +108,7 @@ struct Splitter<R> {
     /// `part` is the first line of the next document.
     is_between_documents: bool,
     is_at_end: bool,
+    images: Images,
     failure: Option<io::Error>,
 }
 
@@ -120,6 +122,7 @@ impl<R: BufRead> Splitter<R> {
             has_content: false,
             is_between_documents: false,
             is_at_end: false,
+            images: Images::default(),
             failure: None,
         }
     }
@@ -140,6 +143,10 @@ impl<R: BufRead> Splitter<R> {
         if starts_line {
             self.lines += 1;
             check_line(self.lines, &part, self.has_content)?;
+            // An empty line keeps the numbers in messages right.
+            if self.images.can_skip(&part) && !self.is_mid_line {
+                part.splice(.., *b"\n");
+            }
             if !part.starts_with(b" ") && terminal::is_outside_document(&String::from_utf8_lossy(&part)) {
                 part = b"\n".into();
             }

@@ -7,6 +7,7 @@ mod collector;
 mod documents;
 mod fields;
 mod header;
+mod images;
 mod lines;
 mod listed_node;
 mod row;

@@ -18,7 +18,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, timeout_at};
 
 use super::LeaseTerm;
 use super::lease::{duration_of, holder_of, term_length};
-use crate::k8s::{Action, Client, Driver, Error, Reconciler, Tracked, path};
+use crate::k8s::{Action, Client, Driver, Error, Reconciler, Tracked, batching, path};
 
 const FIELD_MANAGER: &str = "plimsoll-lease";
 /// The content changes with time alone, so it is polled.
@@ -81,7 +81,7 @@ pub struct Holder<'a> {
 impl Holder<'_> {
     pub async fn run(self) {
         let driver = Driver::new("lease").max_backoff(self.identity.lease_duration / 3);
-        let mut poll = tokio::time::interval(POLL_INTERVAL);
+        let mut poll = tokio::time::interval_at(batching::next_tick(POLL_INTERVAL), POLL_INTERVAL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut reconciler = LeaseReconciler {
             holder: self,
@@ -193,10 +193,10 @@ impl LeaseReconciler<'_> {
         } else if is_current && Instant::now() < self.renew_at {
             return Ok(Action::await_change().requeue_at(self.renew_at));
         }
-        let sent = Instant::now();
+        let (sent, next_renewal) = (Instant::now(), batching::next_tick(holder.identity.lease_duration / 3));
         holder.write(read, &holder.renewed(read)).await?;
         holder.term.extend(sent + term_length(holder.identity.lease_duration));
-        self.renew_at = sent + holder.identity.lease_duration / 3;
+        self.renew_at = next_renewal;
         Ok(Action::await_change().requeue_at(self.renew_at).wrote(true))
     }
 

@@ -19,7 +19,7 @@ use super::confirmations::Now;
 use super::holder::LastChange;
 use super::lease::{NAMESPACES, Scope, UNCONFIRMED, UNSERVED, holder_of, is_member};
 use super::{Claim, Confirmations, Holder, Identity, LeaseContent, LeaseTerm, SHARDS, Unserved, unserved};
-use crate::k8s::{Index, Key, path, write};
+use crate::k8s::{Index, Key, batching, path, write};
 use crate::telemetry::series::{Gauge, Series};
 
 /// At the start, the Leases that unlock work go first.
@@ -160,7 +160,7 @@ impl Replica<'_> {
             let now = Instant::now();
             let mut members = vec![self.identity.name.clone()];
             let mut abandoned = None;
-            let mut wake_at = now + METRICS_INTERVAL;
+            let mut wake_at = batching::next_tick(METRICS_INTERVAL);
             for lease in &others {
                 let expiry = last_changes.entry(lease.name_any()).or_default().expiry(lease);
                 if expiry + self.identity.lease_duration <= now {

@@ -57,7 +57,7 @@ pub struct ApiDiscovery {
 impl ApiDiscovery {
     /// A CRD that appears is noticed `within` this.
     pub fn new(client: &Client, within: Duration) -> Self {
-        Self { client: client.clone(), period: within * 4 / 5, replies: RefCell::default() }
+        Self { client: client.clone().periodic(), period: within * 4 / 5, replies: RefCell::default() }
     }
 
     async fn get(&self, path: &str) -> Result<Rc<Document>, Error> {

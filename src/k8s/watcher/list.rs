@@ -1,13 +1,16 @@
 //! One consistent list, decoded as it streams by.
 
-use futures::TryStreamExt;
+use std::pin::pin;
+
+use futures::future::Fuse;
+use futures::{FutureExt, TryStreamExt};
 
 use super::decoder::Decoder;
 use super::framing::{ListSplitter, Piece};
-use super::position::{Versioned, usable};
-use crate::k8s::client::parse;
-use crate::k8s::server::Server;
-use crate::k8s::{Error, path};
+use super::position::{Position, Versioned, usable};
+use crate::k8s::client::{JSON, parse};
+use crate::k8s::server::{Body, Server};
+use crate::k8s::{Error, Reservation, batching, path};
 
 /// The most objects in one collection.
 pub const MAX_ITEMS: usize = 100_000;
@@ -15,59 +18,114 @@ const MAX_LIST_BYTES: usize = 1 << 30;
 /// Pages may be empty, so a server that sends only those must run out too.
 const MAX_PAGES: usize = 1000;
 /// Each page is a round trip that delays the first verdict. A larger one costs the API server more memory.
-const PAGE_SIZE: &str = "2500";
+const PAGE_SIZE: usize = 2500;
+/// While the cache may still answer, pages are small, so that little is read twice.
+const FIRST_PAGE_SIZES: [usize; 2] = [250, 750];
+/// No object has this name, so the reply is tiny.
+const STORAGE_CHECK: &str = "plimsoll-storage-check";
 
 pub(super) struct List<T> {
     pub items: Vec<T>,
     pub resource_version: String,
+    pub is_from_cache: bool,
 }
 
 /// It never asks for `resourceVersion=0`: the cache that answers that may lag by any amount.
+///
+/// With `may_use_cache`, a list of several pages also asks for all of it, no older than the first page.
+/// The cache answers that once it has caught up, which is often far sooner than etcd gives the other
+/// pages. With an old etcd and no changes it never learns that it has, so the paging goes on meanwhile.
 pub(super) async fn all<D: Decoder>(
     server: &impl Server,
     path: &str,
     decoder: &mut D,
+    may_use_cache: bool,
 ) -> Result<List<D::Item>, Error> {
-    let first_page = path::with(&decoder.query(path, false), "limit", PAGE_SIZE);
-    let mut page = first_page.clone();
-    let mut items = Vec::new();
-    let mut wire_bytes = 0;
-    let item_memory = server.memory().in_flight.reserve();
-    let buffer_memory = server.memory().in_flight.reserve();
-    let accept = decoder.accept(false);
+    let (whole, accept) = (decoder.query(path, false), decoder.accept(false));
+    let mut reader = Reader::new(server, decoder);
+    let mut next_page = String::new();
+    let mut cached = pin!(Fuse::terminated());
     // One for all pages, or a server could ask for the longest wait on each.
     let mut patience = server.patience();
-    for _ in 0..MAX_PAGES {
-        let mut body = patience.retry(|| server.stream("LIST", &page, accept)).await?;
+    for number in 0..MAX_PAGES {
+        let size = FIRST_PAGE_SIZES.get(number).filter(|_| may_use_cache).unwrap_or(&PAGE_SIZE);
+        let mut page = path::with(&whole, "limit", &size.to_string());
+        if number > 0 {
+            page = path::with(&page, "continue", &next_page);
+        }
+        batching::suspend();
+        let (body, is_from_cache) = tokio::select! {
+            biased;
+            Ok(body) = &mut cached => (body, true),
+            body = patience.retry(|| server.stream("LIST", &page, accept)) => (body?, false),
+        };
+        if is_from_cache {
+            reader.items.clear();
+            reader.item_memory.resize(0)?;
+        }
+        let position = reader.read(body).await?;
+        if position.r#continue.is_empty() {
+            let resource_version = usable(position.resource_version)?;
+            return Ok(List { items: reader.items, resource_version, is_from_cache });
+        }
+        if may_use_cache && number == 0 {
+            let path = path::with(&whole, "resourceVersion", &usable(position.resource_version)?);
+            let path = path::with(&path, "resourceVersionMatch", "NotOlderThan");
+            cached.set(async move { server.stream("LIST", &path, accept).await }.fuse());
+        }
+        next_page = position.r#continue;
+    }
+    Err(Error::TooLarge("1,000 pages"))
+}
+
+/// Gathers the items of a list's pages, within the limits.
+struct Reader<'a, D: Decoder> {
+    decoder: &'a mut D,
+    items: Vec<D::Item>,
+    wire_bytes: usize,
+    item_memory: Reservation,
+    buffer_memory: Reservation,
+}
+
+impl<'a, D: Decoder> Reader<'a, D> {
+    fn new(server: &impl Server, decoder: &'a mut D) -> Self {
+        let [item_memory, buffer_memory] = [(); 2].map(|()| server.memory().in_flight.reserve());
+        Self { decoder, items: Vec::new(), wire_bytes: 0, item_memory, buffer_memory }
+    }
+
+    async fn read(&mut self, mut page: Body) -> Result<Position, Error> {
         let mut splitter = ListSplitter::default();
-        while let Some(chunk) = body.try_next().await? {
-            wire_bytes += chunk.len();
-            if wire_bytes > MAX_LIST_BYTES {
+        while let Some(chunk) = page.try_next().await? {
+            batching::suspend();
+            self.wire_bytes += chunk.len();
+            if self.wire_bytes > MAX_LIST_BYTES {
                 return Err(Error::TooLarge("1 GiB for one list"));
             }
             splitter.feed(&chunk, &mut |piece| match piece {
-                Piece::Head(json) => decoder.envelope(json, false),
-                Piece::Item(_) if items.len() == MAX_ITEMS && !D::ONLY_COUNTS => {
-                    Err(Error::TooLarge("100,000 objects"))
-                }
-                Piece::Item(json) => {
-                    let item = decoder.list_item(json)?;
-                    item_memory.replace(0, size_of::<D::Item>() + D::heap_size(&item))?;
-                    items.push(item);
-                    Ok(())
-                }
+                Piece::Head(json) => self.decoder.envelope(json, false),
+                Piece::Item(json) => self.add(json),
             })?;
-            buffer_memory.resize(splitter.buffered())?;
+            self.buffer_memory.resize(splitter.buffered())?;
         }
         let envelope = splitter.finish()?;
-        decoder.envelope(&envelope, true)?;
-        let position = parse::<Versioned>(&envelope)?.metadata;
-        if position.r#continue.is_empty() {
-            return Ok(List { items, resource_version: usable(position.resource_version)? });
-        }
-        page = path::with(&first_page, "continue", &position.r#continue);
+        self.decoder.envelope(&envelope, true)?;
+        Ok(parse::<Versioned>(&envelope)?.metadata)
     }
-    Err(Error::TooLarge("1,000 pages"))
+
+    fn add(&mut self, json: &[u8]) -> Result<(), Error> {
+        if self.items.len() == MAX_ITEMS && !D::ONLY_COUNTS {
+            return Err(Error::TooLarge("100,000 objects"));
+        }
+        let item = self.decoder.list_item(json)?;
+        self.item_memory.replace(0, size_of::<D::Item>() + D::heap_size(&item))?;
+        self.items.push(item);
+        Ok(())
+    }
+}
+
+/// A consistent read, which a server that is cut off from etcd cannot answer. `collection` has no selector.
+pub(super) async fn check_storage(server: &impl Server, collection: &str) -> Result<(), Error> {
+    first_page(server, &path::named(collection, STORAGE_CHECK), JSON).await.map(drop)
 }
 
 /// The collection's present resourceVersion, from a consistent read of at most one object.
@@ -76,8 +134,12 @@ pub(super) async fn resource_version(
     path: &str,
     decoder: &impl Decoder,
 ) -> Result<String, Error> {
-    let path = path::with(&decoder.query(path, false), "limit", "1");
-    let mut body = server.stream("LIST", &path, decoder.accept(false)).await?;
+    first_page(server, &decoder.query(path, false), decoder.accept(false)).await
+}
+
+/// Returns only its resourceVersion.
+async fn first_page(server: &impl Server, path: &str, accept: &str) -> Result<String, Error> {
+    let mut body = server.stream("LIST", &path::with(path, "limit", "1"), accept).await?;
     let mut splitter = ListSplitter::default();
     let memory = server.memory().in_flight.reserve();
     while let Some(chunk) = body.try_next().await? {

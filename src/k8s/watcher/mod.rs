@@ -28,7 +28,7 @@ use self::position::{Versioned, usable};
 use super::client::skim;
 use super::memory::Reservation;
 use super::server::{Body, Server};
-use super::{Backoff, Client, Error, ListLimiter, path};
+use super::{Backoff, Client, Error, ListLimiter, batching, path};
 
 #[derive(Debug, PartialEq)]
 pub enum Change<T> {
@@ -88,6 +88,8 @@ struct OpenWatch {
     lines: Lines,
     memory: Reservation,
     opened: Instant,
+    /// How long it was asked to last.
+    length: Duration,
     last_event: Option<Instant>,
 }
 
@@ -102,6 +104,7 @@ pub struct Watcher<D, S = Client> {
     audit_at: Option<Instant>,
     list_limiter: Option<ListLimiter>,
     skips_items: bool,
+    may_use_cache: bool,
 }
 
 impl<D: Decoder> Watcher<D> {
@@ -124,6 +127,7 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
             audit_at: None,
             list_limiter: None,
             skips_items: false,
+            may_use_cache: false,
         }
     }
 
@@ -136,6 +140,11 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
     /// means that any object may have changed.
     pub fn changes_only(self) -> Self {
         Self { skips_items: true, ..self }
+    }
+
+    /// Lets the first list come from the server's cache, once the server finds that to be current.
+    pub fn starting_from_cache(self) -> Self {
+        Self { may_use_cache: true, ..self }
     }
 
     /// Waits for the next change. Failures are reported, and retried after a backoff.
@@ -162,16 +171,16 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
     async fn advance(&mut self) -> Result<Change<D::Item>, Error> {
         loop {
             let watch = match &mut self.state {
-                &mut State::List { at } => return self.relist(at).await,
+                &mut State::List { at } => return Box::pin(self.relist(at)).await,
                 State::Connect => {
                     self.state = State::Watch(Box::pin(self.open_watch()).await?);
                     continue;
                 }
                 State::Watch(watch) => watch,
             };
-            let Some(line) = watch.next_line(self.timing.watch).await? else {
+            let Some(line) = watch.next_line().await? else {
                 let last_event = watch.last_event;
-                return self.end_watch(last_event).await;
+                return Box::pin(self.end_watch(last_event)).await;
             };
             let (change, resource_version) = decode_event(&self.server, &mut self.decoder, &line)?;
             self.resource_version = usable(resource_version)?;
@@ -192,34 +201,37 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
         };
         let now = Instant::now();
         self.resource_version = list.resource_version;
-        self.audit_at = self.timing.audit.map(|period| now + period.mul_f64(0.5 + fastrand::f64()));
+        // A cache can be wrong without knowing it, as after etcd is restored under a running server.
+        let delay = if list.is_from_cache { 0.0 } else { 0.5 + fastrand::f64() };
+        self.audit_at = self.timing.audit.map(|period| now + period.mul_f64(delay));
         self.state = self.timing.poll.map_or(State::Connect, |wait| State::List { at: now + wait });
         Ok(Change::Listed(list.items))
     }
 
     async fn list(&mut self) -> Result<List<D::Item>, Error> {
         if self.skips_items {
-            return Ok(List { items: Vec::new(), resource_version: self.read_resource_version().await? });
+            let read = Box::pin(list::resource_version(&self.server, &self.path, &self.decoder));
+            let resource_version = timeout(self.timing.list, read).await.map_err(|_| Error::Timeout)??;
+            return Ok(List { items: Vec::new(), resource_version, is_from_cache: false });
         }
         let deadline = self.timing.list + self.server.patience().time_left();
-        let pages = Box::pin(list::all(&self.server, &self.path, &mut self.decoder));
+        let may_use_cache = std::mem::take(&mut self.may_use_cache);
+        let pages = Box::pin(list::all(&self.server, &self.path, &mut self.decoder, may_use_cache));
         timeout(deadline, pages).await.map_err(|_| Error::Timeout)?
-    }
-
-    async fn read_resource_version(&self) -> Result<String, Error> {
-        let read = Box::pin(list::resource_version(&self.server, &self.path, &self.decoder));
-        timeout(self.timing.list, read).await.map_err(|_| Error::Timeout)?
     }
 
     async fn open_watch(&self) -> Result<OpenWatch, Error> {
         let path =
             path::with(&self.decoder.query(&self.path, true), "resourceVersion", &self.resource_version);
-        let seconds = self.timing.watch.as_secs().max(1);
+        // Rounded up, so that it ends just after its tick, and the next one can again be of full length.
+        let length = Duration::from_secs_f64(batching::aligned(self.timing.watch).as_secs_f64().ceil());
+        let length = length.min(self.timing.watch);
+        let seconds = length.as_secs().max(1);
         let path = format!("{path}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}");
         let opened = Instant::now();
         let body = self.server.stream("WATCH", &path, self.decoder.accept(true)).await?;
         let memory = self.server.memory().in_flight.reserve();
-        Ok(OpenWatch { body, lines: Lines::default(), memory, opened, last_event: None })
+        Ok(OpenWatch { body, lines: Lines::default(), memory, opened, length, last_event: None })
     }
 
     async fn end_watch(&mut self, last_event: Option<Instant>) -> Result<Change<D::Item>, Error> {
@@ -232,15 +244,17 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
         // send a new event, or answer a consistent read.
         let was_quiet = last_event.is_none_or(|at| at.elapsed() > self.timing.watch / 4);
         if was_quiet && self.timing.audit.is_some() {
-            self.read_resource_version().await?;
+            let check = list::check_storage(&self.server, &self.path);
+            timeout(self.timing.list, check).await.map_err(|_| Error::Timeout)??;
         }
         Ok(Change::Alive)
     }
 }
 
 impl OpenWatch {
-    /// `None` if the watch has ended on time. `length` is how long it was asked to last.
-    async fn next_line(&mut self, length: Duration) -> Result<Option<Bytes>, Error> {
+    /// `None` if the watch has ended on time.
+    async fn next_line(&mut self) -> Result<Option<Bytes>, Error> {
+        let length = self.length;
         let overdue =
             self.opened + length + (length / 2).clamp(Duration::from_secs(1), Duration::from_secs(20));
         // A server that shuts down ends its watches cleanly, and the next one may be another version.

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::Image;
 use super::pull_secret::Login;
-use crate::k8s::Backoff;
+use crate::k8s::{Backoff, batching};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const TIMED_OUT: &str = "the registry did not answer in time";
@@ -145,6 +145,7 @@ async fn send(server: &'static str, request: impl Fn() -> RequestBuilder) -> Res
     let mut waited = Duration::ZERO;
     let mut attempt = 1;
     loop {
+        batching::suspend();
         let reply = tokio::time::timeout(TIMEOUT, request().send()).await.map_err(|_| anyhow!(TIMED_OUT))?;
         let reply = reply.map_err(|error| explain(server, &error))?;
         let status = reply.status();

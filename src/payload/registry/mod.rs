@@ -20,7 +20,7 @@ pub use self::image::Image;
 use self::pull_secret::Login;
 use super::Files;
 use super::layers::LayerError;
-use crate::k8s::sha256;
+use crate::k8s::{batching, sha256};
 
 const MEDIA_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
@@ -123,7 +123,8 @@ impl ResolvedImage {
             let verifier = Verifier::of(layer)?;
             // By digest alone: a descriptor's `urls` could lead to any host.
             let reply = self.connection.get(&format!("blobs/{}", layer.digest), "*/*").await?;
-            let blob = SyncIoBridge::new(StreamReader::new(reply.bytes_stream().map_err(io::Error::other)));
+            let chunks = reply.bytes_stream().inspect_ok(|_| batching::suspend()).map_err(io::Error::other);
+            let blob = SyncIoBridge::new(StreamReader::new(chunks));
             let title = layer.title();
             let unpack = tokio::task::spawn_blocking(move || {
                 files.add_layer(VerifiedBlob { blob, verifier }, title.as_deref()).map(|()| files)
