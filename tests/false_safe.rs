@@ -188,6 +188,48 @@ fn a_list_from_a_lagging_cache_is_never_used() {
     assert_eq!(statuses.find(|status| status == "True" || status == "False").unwrap(), "False");
 }
 
+/// The old node is on the last page.
+fn world_of_two_pages() -> World {
+    let world = World::on(shared_management(), Some(new_server()));
+    (0..260).for_each(|n| world.nodes(&[(&format!("node-{n}"), "v1.33.0")]));
+    world.nodes(&[("old", "v1.30.0")]);
+    world
+}
+
+fn hang_where(front: &Front, part: &'static str) {
+    front.answer_with(move |request| {
+        while request.path.contains(part) {
+            std::thread::park();
+        }
+        Answer::Forward
+    });
+}
+
+#[test]
+fn a_large_guest_is_judged_from_its_cache_once_that_has_caught_up() {
+    let world = world_of_two_pages();
+    let (cluster, front) = world.cluster_behind_front("a", Some("1.32"));
+    hang_where(&front, "continue=");
+    let _manager = world.manager(&[]);
+    // With an old etcd, only a change shows the cache that it is current.
+    let mut patches = 0..;
+    let heartbeat_and_read = || {
+        world.set_kubelet("node-0", &format!("v1.33.{}", patches.next().unwrap()));
+        cluster.oldest()
+    };
+    becomes(heartbeat_and_read, "1.30.0");
+}
+
+#[test]
+fn a_large_guest_is_judged_from_its_pages_while_its_cache_lags() {
+    let world = world_of_two_pages();
+    let (cluster, front) = world.cluster_behind_front("a", Some("1.32"));
+    hang_where(&front, "NotOlderThan");
+    let mut statuses = cluster.history().map(|hc| condition(&hc, SATISFIED)["status"].clone());
+    let _manager = world.manager(&[]);
+    assert_eq!(statuses.find(|status| status == "True" || status == "False").unwrap(), "False");
+}
+
 #[test]
 fn a_deleted_policy_is_restored_though_its_watch_is_silent() {
     let world = World::new();

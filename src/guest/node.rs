@@ -240,6 +240,11 @@ impl Decoder for NodeDecoder {
         }
     }
 
+    /// Most guests fit in it, and so need no second list for their pools.
+    fn small_page_query(&self, path: &str) -> String {
+        self.query(path, true)
+    }
+
     fn envelope(&mut self, json: &[u8], complete: bool) -> Result<(), Error> {
         let envelope: Envelope = parse(json)?;
         match self.format {

@@ -96,6 +96,11 @@ impl Client {
         Self { concurrency: Some(Rc::new(Semaphore::new(width))), ..self.clone() }
     }
 
+    /// Whether a call would have to wait for its turn.
+    pub fn is_saturated(&self) -> bool {
+        self.concurrency.as_ref().is_some_and(|semaphore| semaphore.available_permits() == 0)
+    }
+
     /// A client whose clones share one guest's memory budgets.
     pub fn with_memory_limit(self) -> Self {
         Self { memory: MemoryBudgets::for_guest(), ..self }

@@ -1,6 +1,12 @@
 //! Bounds on what we ask of the management cluster at once.
 
+use std::time::Duration;
+
+use tokio::time::Instant;
+
 use super::Client;
+
+const BACKLOG_DELAY: Duration = Duration::from_secs(5);
 
 /// Separate queues, so that a changed verdict never waits behind a start-up backlog.
 pub struct PriorityClients {
@@ -20,6 +26,11 @@ impl PriorityClients {
             reads: client.with_concurrency(8),
             events: client.with_concurrency(2),
         }
+    }
+
+    /// While first answers are queued, a write that gives none should wait until then.
+    pub fn backlog_until(&self) -> Option<Instant> {
+        self.routine.is_saturated().then(|| Instant::now() + BACKLOG_DELAY)
     }
 
     pub fn pick(&self, is_urgent: bool) -> &Client {

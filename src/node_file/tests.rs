@@ -187,6 +187,19 @@ fn json_needs_no_kind_and_documents_may_follow_each_other() {
 }
 
 #[test]
+fn images_change_neither_the_nodes_nor_the_line_of_an_error() {
+    let image =
+        "    - names:\n      - example.com/a@sha256:00\n      - example.com/a:v1\n      sizeBytes: 5\n";
+    for odd in ["", "    - names: null\n      sizeBytes: 1\n", "    - names:\n      - '<none>'\n"] {
+        let text =
+            YAML.replace("  status:\n", &format!("  status:\n    images:\n{image}{image}{odd}{image}"));
+        assert_eq!(versions(text.as_bytes()).expect(&text), ["a=v1.30.4", "b="], "{text}");
+        let error = versions(format!("{text}a: b: c\n").as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(&format!("line {}:", text.lines().count() + 1)), "{error}");
+    }
+}
+
+#[test]
 fn a_repeated_key_that_would_lose_nodes_is_refused() {
     for text in [
         YAML.repeat(2),

@@ -98,8 +98,9 @@ impl Reconciler for Publisher<'_> {
         if is_detail {
             let is_unchanged = wanted == read.object;
             self.confirm(Instant::now(), expiry);
-            if is_unchanged || Instant::now() < self.details_due {
-                return Ok(Action::await_change().requeue_at((!is_unchanged).then_some(self.details_due)));
+            let due = self.environment.clients.backlog_until().unwrap_or(self.details_due);
+            if is_unchanged || Instant::now() < due {
+                return Ok(Action::await_change().requeue_at((!is_unchanged).then_some(due)));
             }
             return Ok(Action::await_change().wrote(self.write(&read, &wanted).await?));
         }

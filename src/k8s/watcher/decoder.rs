@@ -21,6 +21,11 @@ pub trait Decoder {
         path.to_owned()
     }
 
+    /// For a page that is small, and so can afford to say more of each object.
+    fn small_page_query(&self, path: &str) -> String {
+        self.query(path, false)
+    }
+
     /// Sees a list's other fields before its items, and again when the list is `complete`.
     fn envelope(&mut self, _json: &[u8], _complete: bool) -> Result<(), Error> {
         Ok(())

@@ -42,17 +42,14 @@ pub(super) async fn all<D: Decoder>(
     may_use_cache: bool,
 ) -> Result<List<D::Item>, Error> {
     let (whole, accept) = (decoder.query(path, false), decoder.accept(false));
+    let mut page = if may_use_cache { decoder.small_page_query(path) } else { whole.clone() };
     let mut reader = Reader::new(server, decoder);
-    let mut next_page = String::new();
     let mut cached = pin!(Fuse::terminated());
     // One for all pages, or a server could ask for the longest wait on each.
     let mut patience = server.patience();
     for number in 0..MAX_PAGES {
         let size = FIRST_PAGE_SIZES.get(number).filter(|_| may_use_cache).unwrap_or(&PAGE_SIZE);
-        let mut page = path::with(&whole, "limit", &size.to_string());
-        if number > 0 {
-            page = path::with(&page, "continue", &next_page);
-        }
+        page = path::with(&page, "limit", &size.to_string());
         batching::suspend();
         let (body, is_from_cache) = tokio::select! {
             biased;
@@ -73,7 +70,7 @@ pub(super) async fn all<D: Decoder>(
             let path = path::with(&path, "resourceVersionMatch", "NotOlderThan");
             cached.set(async move { server.stream("LIST", &path, accept).await }.fuse());
         }
-        next_page = position.r#continue;
+        page = path::with(&whole, "continue", &position.r#continue);
     }
     Err(Error::TooLarge("1,000 pages"))
 }

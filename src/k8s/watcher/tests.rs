@@ -110,7 +110,7 @@ async fn a_consistent_list_is_paged_and_each_watch_resumes_where_the_last_ended(
         *watcher.server.requests.borrow(),
         [
             "/x?limit=2500",
-            "/x?limit=2500&continue=more",
+            "/x?continue=more&limit=2500",
             "/x?resourceVersion=5&watch=true&timeoutSeconds=30",
             "/x?resourceVersion=7&watch=true&timeoutSeconds=30",
         ]
@@ -180,4 +180,41 @@ async fn a_watch_of_changes_only_reads_one_object_however_many_there_are() {
     let mut watcher = watcher(None, [page(&["a"], 5, "more"), Ok(vec![event(1, "ADDED", 6)])]).changes_only();
     assert_eq!(changes(&mut watcher, 2).await, ["0 Listed([])", "1 Applied(a)"]);
     assert_eq!(watcher.server.requests.borrow()[0], "/x?limit=1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_list_from_the_cache_is_no_older_than_its_first_page_and_is_soon_audited() {
+    let first = [page(&["a"], 5, "more"), page(&["a", "cached"], 6, "")];
+    let audit = [Ok(vec![silence(30)]), page(&[], 6, ""), page(&["a"], 7, "more"), page(&["stored"], 7, "")];
+    let mut watcher = watcher(Some(600), first.into_iter().chain(audit)).starting_from_cache();
+    assert_eq!(
+        changes(&mut watcher, 3).await,
+        ["0 Listed([a, cached])", "30 Alive", "30 Listed([a, stored])"]
+    );
+    assert_eq!(
+        *watcher.server.requests.borrow(),
+        [
+            "/x?limit=250",
+            "/x?resourceVersion=5&resourceVersionMatch=NotOlderThan",
+            "/x?resourceVersion=6&watch=true&timeoutSeconds=30",
+            "/x?fieldSelector=metadata.name%3Dplimsoll-storage-check&limit=1",
+            "/x?limit=2500",
+            "/x?continue=more&limit=2500",
+        ]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn pages_complete_the_list_if_the_cache_does_not() {
+    let script = [page(&["a"], 5, "more"), Err(Error::Timeout), page(&["b"], 5, "more"), page(&["c"], 5, "")];
+    assert_eq!(changes(&mut watcher(None, script).starting_from_cache(), 1).await, ["0 Listed([a, b, c])"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_is_shortened_to_end_on_a_shared_tick() {
+    batching::aligned(Duration::ZERO);
+    tokio::time::sleep(Duration::from_secs(4)).await;
+    let mut watcher = watcher(None, [page(&[], 5, ""), Ok(vec![silence(26)]), Ok(vec![silence(30)])]);
+    assert_eq!(changes(&mut watcher, 3).await[1..], ["26 Alive", "56 Alive"]);
+    assert!(watcher.server.requests.borrow()[1].ends_with("timeoutSeconds=26"));
 }
