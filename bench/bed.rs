@@ -196,19 +196,23 @@ impl Bed {
         flags: &[&str],
     ) -> Result<Subject> {
         let mut command = Command::new(binary);
-        command.args([
-            "manager",
-            "--feature-gates=MinimumKubeletVersion=true",
-            "--metrics-bind-address",
-            address,
-            "--namespaces",
-            namespace,
-        ]);
-        // The chart's other gates.
-        command.arg("--feature-gates=NodePools=true,KubeletPolicy=true");
-        // A baseline may be from before this gate.
-        command.args((binary == self.plimsoll).then_some("--feature-gates=UpgradeSequence=true"));
-        Subject::start(command.env_remove("POD_NAME").args(flags).arg("--kubeconfig").arg(&self.kubeconfig))
+        // A baseline may be from before that gate.
+        self.add_manager_arguments(&mut command, address, namespace, binary == self.plimsoll);
+        Subject::start(command.args(flags))
+    }
+
+    /// With the chart's gates.
+    pub fn add_manager_arguments(
+        &self,
+        command: &mut Command,
+        address: &str,
+        namespace: &str,
+        has_sequences: bool,
+    ) {
+        command.args(["manager", "--metrics-bind-address", address, "--namespaces", namespace]);
+        command.arg("--feature-gates=MinimumKubeletVersion=true,NodePools=true,KubeletPolicy=true");
+        command.args(has_sequences.then_some("--feature-gates=UpgradeSequence=true"));
+        command.env_remove("POD_NAME").arg("--kubeconfig").arg(&self.kubeconfig);
     }
 
     /// Until nothing is written to the management cluster or to these guests.

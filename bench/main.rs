@@ -18,6 +18,7 @@ mod rest;
 mod scale;
 mod stand_in;
 mod subject;
+mod text_order;
 mod waves;
 
 use std::path::PathBuf;
@@ -61,6 +62,8 @@ enum Case {
     Replica,
     /// Memory over ten minutes of churn
     Soak,
+    /// Measures nothing, but writes text-order.ld for the next build
+    TextOrder,
 }
 
 #[derive(Parser)]
@@ -134,6 +137,7 @@ fn main() -> Result<()> {
                 scale::run(&start_bed()?, pick(10_000, 6), seconds(60, 1))?;
             }
             Case::NodeFile => node_file::run(&bed, pick(500, 7), pick(100, 3))?,
+            Case::TextOrder => text_order::run(&bed)?,
             Case::Replica => rest::not_serving(&bed, pick(2500, 10))?,
             Case::Soak => fleet::soak(&bed, pick(40, 4), seconds(600, 2))?,
         }

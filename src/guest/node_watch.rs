@@ -74,11 +74,13 @@ impl NodeWatch {
         // Tasks of their own, so that neither a heartbeat nor a timer wakes the cluster's controllers.
         // They only read, and end with this future.
         let watch = Rc::new(self);
+        let for_timers = watch.clone();
         let mut parts: Vec<LocalBoxFuture<Infallible>> = vec![
             Box::pin(watch.clone().follow_nodes(lists.clone())),
             Box::pin(watch.clone().read_metadata(lists)),
-            Box::pin(watch.clone().follow_version()),
-            Box::pin(watch.clone().enforce_deadlines()),
+            Box::pin(
+                async move { tokio::join!(for_timers.follow_version(), for_timers.enforce_deadlines()).0 },
+            ),
         ];
         if watch.reads_pools {
             parts.push(Box::pin(async move {
@@ -160,7 +162,7 @@ impl NodeWatch {
     }
 
     /// Acts when the grace period, or the wait for `/version`, runs out with no answer, or readiness has settled.
-    async fn enforce_deadlines(self: Rc<Self>) -> Infallible {
+    async fn enforce_deadlines(&self) -> Infallible {
         loop {
             let now = Instant::now();
             self.state.send_if_modified(|state| {
@@ -179,7 +181,7 @@ impl NodeWatch {
         }
     }
 
-    async fn follow_version(self: Rc<Self>) -> Infallible {
+    async fn follow_version(&self) -> Infallible {
         let grace = self.reachability.grace();
         self.sample_version.notified().await;
         let mut client = self.client.clone();

@@ -1,7 +1,6 @@
 //! The life of one cluster: all its controllers, in one task, so that dropping it stops them all.
 
 use std::convert::Infallible;
-use std::rc::Rc;
 
 use kube::ResourceExt;
 use plimsoll_api::{HostedCluster, HostedControlPlane};
@@ -15,7 +14,7 @@ use crate::hcco::{FreshnessTracker, GuestRunner, has_leftovers, keep_token_renew
 use crate::hostedcluster::StatusController;
 use crate::hostedcluster::placement;
 use crate::hostedcluster::send_down::SendDown;
-use crate::k8s::{Action, Driver, Error, Key, Observed, Reconciler, Tracked, path, write};
+use crate::k8s::{Action, Driver, Error, Key, Reconciler, Tracked, path, write};
 use crate::mode;
 use crate::shard::Confirmation;
 use crate::shard::lease::hcco_lease;
@@ -64,6 +63,8 @@ async fn serve_each_incarnation(fleet: &Fleet, key: &Key, runner: &GuestRunner<'
         }
         let uid = read.uid();
         let place = placement::place_of(mode, &read, &fleet.control_planes);
+        // Otherwise every task would keep a second, outdated copy of its cluster.
+        drop(read);
         let current = || fleet.clusters.get(key).filter(|hc| hc.uid() == uid);
         let must_start_over = || {
             current().is_none_or(|hc| {
@@ -74,7 +75,7 @@ async fn serve_each_incarnation(fleet: &Fleet, key: &Key, runner: &GuestRunner<'
         tokio::select! {
             biased;
             () = cleanup.objects.until(must_start_over) => cleanup.was_deleted = current().is_none(),
-            never = serve(fleet, key, &place, read, runner, confirmation) => match never {},
+            never = serve(fleet, key, &place, uid.as_ref(), runner, confirmation) => match never {},
         }
     }
 }
@@ -133,7 +134,7 @@ async fn serve(
     fleet: &Fleet,
     key: &Key,
     place: &Key,
-    read: Rc<Observed<HostedCluster>>,
+    uid: Option<&String>,
     runner: &GuestRunner<'_>,
     confirmation: Confirmation,
 ) -> Infallible {
@@ -192,7 +193,7 @@ async fn serve(
                 )
                 .await
             }
-            None => runner.run(hcp, |hcp| placement::serves(hcp, &read)).await,
+            None => runner.run(hcp, |hcp| placement::serves_uid(hcp, key, uid)).await,
         }
     };
     // In the order in which a change travels, so that one poll carries it as far as it can go.

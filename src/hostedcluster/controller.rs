@@ -51,7 +51,7 @@ pub struct StatusController<'a> {
 }
 
 impl StatusController<'_> {
-    pub async fn run(self) -> Infallible {
+    pub fn run(self) -> impl Future<Output = Infallible> {
         let (events, sender) = EventRecorder::new();
         let mut reconciler = StatusReconciler {
             management_changes: self.management.subscribe(),
@@ -64,7 +64,8 @@ impl StatusController<'_> {
             last_rollback: None,
             notices: Vec::new(),
         };
-        tokio::join!(Driver::new("hcp").run(&mut reconciler), sender).0
+        // An async function would also keep room for `self`, twice, in every cluster's task.
+        async move { tokio::join!(Driver::new("hcp").run(&mut reconciler), sender).0 }
     }
 }
 

@@ -146,8 +146,11 @@ fn check_alone_in_namespace(
 
 /// Whether the control plane carries the settings of this very cluster, and not of an earlier namesake.
 pub fn serves(hcp: &HostedControlPlane, hc: &HostedCluster) -> bool {
-    hcp.annotations().get(CLUSTER_UID) == hc.metadata.uid.as_ref()
-        && cluster_of(hcp) == Some(Key::of(&hc.metadata))
+    serves_uid(hcp, &Key::of(&hc.metadata), hc.metadata.uid.as_ref())
+}
+
+pub fn serves_uid(hcp: &HostedControlPlane, cluster: &Key, uid: Option<&String>) -> bool {
+    hcp.annotations().get(CLUSTER_UID) == uid && cluster_of(hcp).as_ref() == Some(cluster)
 }
 
 #[cfg(test)]

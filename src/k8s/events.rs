@@ -4,11 +4,12 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use chrono::Utc;
+use futures::StreamExt;
+use futures::channel::mpsc;
 use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::{self as core, ObjectReference};
 use kube::Resource;
 use serde_json::json;
-use tokio::sync::mpsc;
 
 use super::{Client, RateLimit, conditions, path, sha256};
 use crate::message::printable;
@@ -62,7 +63,8 @@ impl Event {
 
 /// Publishes one controller's Events in the background, in order.
 pub struct EventRecorder {
-    queue: mpsc::Sender<LocalBoxFuture<'static, ()>>,
+    /// Unlike tokio's channel, it takes next to no memory while it is empty.
+    queue: RefCell<mpsc::Sender<LocalBoxFuture<'static, ()>>>,
     rate_limit: RefCell<RateLimit>,
 }
 
@@ -77,11 +79,17 @@ impl EventRecorder {
     pub fn new() -> (Self, impl Future<Output = ()>) {
         let (queue, mut queued) = mpsc::channel(BURST as usize);
         let sender = async move {
-            while let Some(event) = queued.recv().await {
+            while let Some(event) = queued.next().await {
                 event.await;
             }
         };
-        (Self { queue, rate_limit: RefCell::new(RateLimit::new(EVENT_COST * (BURST - 1))) }, sender)
+        (
+            Self {
+                queue: RefCell::new(queue),
+                rate_limit: RefCell::new(RateLimit::new(EVENT_COST * (BURST - 1))),
+            },
+            sender,
+        )
     }
 
     /// Drops the Event, and its log line, if there have been too many.
@@ -104,6 +112,6 @@ impl EventRecorder {
             return;
         }
         rate_limit.spend(EVENT_COST);
-        _ = self.queue.try_send(Box::pin(event.publish(client.clone(), subject, suffix)));
+        _ = self.queue.borrow_mut().try_send(Box::pin(event.publish(client.clone(), subject, suffix)));
     }
 }

@@ -102,7 +102,8 @@ impl Pool {
         self.http1.get_or_init(|| {
             let Settings { transport, peer, .. } = &*self.settings;
             let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-            builder.pool_timer(TokioTimer::new());
+            // A connection keeps the buffer that its largest reply needed.
+            builder.pool_timer(TokioTimer::new()).http1_max_buf_size(64 << 10);
             builder.pool_idle_timeout((*peer == Peer::Management).then_some(Duration::from_secs(30)));
             Box::new(builder.build(transport.connector(&[])))
         })
