@@ -28,6 +28,8 @@ use crate::waves::FollowedWaves;
 const FIELD_MANAGER: &str = "plimsoll-hcp";
 /// Most guests answer, and most changes are stored, within this. That spares a write that says "waiting".
 const WAITING_DELAY: Duration = Duration::from_secs(2);
+/// How often a cluster that gives way to others' first verdicts looks again.
+const BACKLOG_DELAY: Duration = Duration::from_secs(5);
 /// When to write again after a write that was accepted and then not found, as under a mutating webhook.
 const REWRITE_DELAY: Duration = Duration::from_secs(2);
 const MIN_CONFIRM_INTERVAL: Duration = Duration::from_millis(200);
@@ -131,7 +133,7 @@ impl Reconciler for StatusReconciler<'_> {
             .requeue_at(evidence.paused.as_ref().and_then(|paused| paused.pause.review_at(wall_clock)));
 
         if let Some(until) =
-            self.delay_before_waiting(&report.freshness, &evidence).filter(|until| *until > now)
+            self.delay_before_waiting(&hc, &report.freshness, &evidence).filter(|until| *until > now)
             && evidence.obstacle().is_none()
             && status::starts_waiting(&hc.status.conditions, &outcome.conditions)
         {
@@ -141,13 +143,6 @@ impl Reconciler for StatusReconciler<'_> {
         // Before the write, which may hang.
         (self.inputs.on_judged)(&evidence, &report.freshness);
         self.export(&hc, &wanted, &outcome);
-        // A cluster with no verdict yet is not taken for safe, so saying that it waits is not urgent.
-        if let Some(until) = environment.clients.backlog_until()
-            && self.verdicts(&hc).next().is_none()
-            && evidence.census().is_err()
-        {
-            return Ok(action.requeue_at(until));
-        }
         let wrote = self.write(&hc, &wanted, &outcome, is_fault).await?;
 
         let is_stored =
@@ -254,10 +249,20 @@ impl StatusReconciler<'_> {
     }
 
     /// Until when a status that would only say "waiting" is not written.
-    fn delay_before_waiting(&self, freshness: &Freshness, evidence: &Evidence) -> Option<Instant> {
+    fn delay_before_waiting(
+        &self,
+        hc: &HostedCluster,
+        freshness: &Freshness,
+        evidence: &Evidence,
+    ) -> Option<Instant> {
         let after_change = self.differs_since.map(|since| since + WAITING_DELAY);
         let pools_are_on_their_way = evidence.census().is_ok() && matches!(evidence.pools(), Some(Err(_)));
+        // Having no verdict says as much as "waiting" does. Both states end in `Stale`, which limits the delay.
+        let gives_way = self.inputs.environment.clients.has_backlog() && self.verdicts(hc).next().is_none();
         match freshness {
+            Freshness::Unconfirmed | Freshness::Updating { .. } if gives_way => {
+                Some(Instant::now() + BACKLOG_DELAY)
+            }
             Freshness::Unconfirmed => Some(self.started + WAITING_DELAY),
             Freshness::Updating { .. } => after_change,
             Freshness::Current if pools_are_on_their_way => after_change,

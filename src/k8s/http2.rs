@@ -76,11 +76,7 @@ impl Connection {
 impl Body {
     /// `None` at its end.
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, h2::Error> {
-        let chunk = match self.stream.data().await.transpose() {
-            // This is how a server that has answered in full declines the rest of a request.
-            Err(error) if error.is_reset() && error.reason() == Some(Reason::NO_ERROR) => None,
-            chunk => chunk?,
-        };
+        let chunk = self.stream.data().await.transpose()?;
         self.last_heard.set(Instant::now());
         _ = self.stream.flow_control().release_capacity(chunk.as_ref().map_or(0, Bytes::len));
         Ok(chunk)

@@ -1,6 +1,6 @@
 //! The connections to one server: a single one with HTTP/2, or as many as it takes with HTTP/1.1.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::connect::Connection;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::sync::Mutex;
+use tokio::sync::Notify;
 use tower::{BoxError, ServiceExt};
 
 use super::transport::{Connector, Transport};
@@ -32,14 +32,14 @@ struct Settings {
     transport: Transport,
     peer: Peer,
     deadline: Duration,
-    /// Until the server has declined it.
-    tries_http2: Cell<bool>,
 }
 
 pub struct Pool {
     settings: Rc<Settings>,
-    /// Locked while it is opened, so that requests share one handshake.
-    http2: Mutex<Option<http2::Connection>>,
+    /// False from when the server declines it until a request fails.
+    tries_http2: Cell<bool>,
+    http2: RefCell<Option<http2::Connection>>,
+    http2_opened: Notify,
     http1: OnceCell<Box<Http1Pool>>,
 }
 
@@ -51,40 +51,58 @@ pub enum ReplyBody {
 impl Pool {
     /// `deadline` is that of one request.
     pub fn new(transport: Transport, peer: Peer, deadline: Duration) -> Self {
-        let tries_http2 = Cell::new(peer == Peer::Guest);
-        Self::with(Rc::new(Settings { transport, peer, deadline, tries_http2 }))
+        Self::with(Rc::new(Settings { transport, peer, deadline }), peer == Peer::Guest)
     }
 
     /// An empty pool for the same server.
     pub fn another(&self) -> Self {
-        Self::with(self.settings.clone())
+        Self::with(self.settings.clone(), self.tries_http2.get())
     }
 
-    fn with(settings: Rc<Settings>) -> Self {
-        Self { settings, http2: Mutex::default(), http1: OnceCell::new() }
+    fn with(settings: Rc<Settings>, tries_http2: bool) -> Self {
+        Self {
+            settings,
+            tries_http2: Cell::new(tries_http2),
+            http2: RefCell::default(),
+            http2_opened: Notify::new(),
+            http1: OnceCell::new(),
+        }
     }
 
     pub async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<ReplyBody>, BoxError> {
-        Ok(match self.http2(request.uri()).await? {
-            Some(connection) => connection.send(request).await.map_err(cause_of)?.map(ReplyBody::Http2),
-            None => self.http1().request(request).await?.map(ReplyBody::Http1),
-        })
+        if let Some(connection) = self.http2(request.uri()).await? {
+            return Ok(connection.send(request).await.map_err(cause_of)?.map(ReplyBody::Http2));
+        }
+        let reply = self.http1().request(request).await;
+        if reply.is_err() {
+            self.tries_http2.set(self.settings.peer == Peer::Guest);
+        }
+        Ok(reply?.map(ReplyBody::Http1))
     }
 
     /// `None` if HTTP/1.1 is to be used.
     async fn http2(&self, server: &Uri) -> Result<Option<http2::Connection>, BoxError> {
-        let mut open = self.http2.lock().await;
-        if !self.settings.tries_http2.get() || server.scheme() != Some(&Scheme::HTTPS) {
-            return Ok(None);
-        }
-        if let Some(connection) = open.clone()
+        let opened_by_another = self.http2_opened.notified();
+        let open = self.http2.borrow().clone();
+        if let Some(connection) = open
             && let Some(connection) = connection.if_usable().await
         {
             return Ok(Some(connection));
         }
-        *open = Box::pin(self.open_http2(server)).await?;
-        self.settings.tries_http2.set(open.is_some());
-        Ok(open.clone())
+        if !self.tries_http2.get() || server.scheme() != Some(&Scheme::HTTPS) {
+            return Ok(None);
+        }
+        // Each request connects, and the first to succeed serves all, so one stalled handshake holds up none.
+        tokio::select! {
+            biased;
+            () = opened_by_another => {}
+            opened = Box::pin(self.open_http2(server)) => {
+                self.http2.replace(opened?);
+                self.tries_http2.set(self.http2.borrow().is_some());
+                self.http2_opened.notify_waiters();
+            }
+        }
+        Ok(self.http2.borrow().clone())
     }
 
     async fn open_http2(&self, server: &Uri) -> Result<Option<http2::Connection>, BoxError> {

@@ -1,12 +1,6 @@
 //! Bounds on what we ask of the management cluster at once.
 
-use std::time::Duration;
-
-use tokio::time::Instant;
-
 use super::Client;
-
-const BACKLOG_DELAY: Duration = Duration::from_secs(5);
 
 /// Separate queues, so that a changed verdict never waits behind a start-up backlog.
 pub struct PriorityClients {
@@ -28,9 +22,9 @@ impl PriorityClients {
         }
     }
 
-    /// While first answers are queued, a write that gives none should wait until then.
-    pub fn backlog_until(&self) -> Option<Instant> {
-        self.routine.is_saturated().then(|| Instant::now() + BACKLOG_DELAY)
+    /// Whether first answers are queued, as when a large fleet is first seen.
+    pub fn has_backlog(&self) -> bool {
+        self.routine.is_saturated()
     }
 
     pub fn pick(&self, is_urgent: bool) -> &Client {

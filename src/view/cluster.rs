@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::NaiveDate;
+use plimsoll_api::conditions::ConditionStatus;
 
 use super::{Hosted, NodeList};
 use crate::calendar::{Calendar, Note, Topic};
@@ -16,7 +17,7 @@ use crate::mode::stored_pools;
 use crate::preflight::CheckResult;
 use crate::settings::{Notice, ScheduledFloor};
 use crate::shard::{Cause, Unserved};
-use crate::verdict::explain;
+use crate::verdict::{Verdict, explain};
 
 pub enum Identity {
     Hosted(Key),
@@ -92,6 +93,17 @@ impl Cluster {
             evidence: self.evidence.with_own_census(nodes.census(), &nodes.groups()),
             own_nodes: Some(nodes),
             ..self
+        }
+    }
+
+    /// For answers from nodes that the command has read itself. Only a manager knows the pools and the waves.
+    pub fn withhold_if_unconfirmed(&self, answers: &mut [Verdict]) {
+        if let Err(cause @ (Distrust::NoManager | Distrust::Unconfirmed | Distrust::NotJudged)) =
+            self.evidence.census()
+            && self.namespace().is_some()
+        {
+            let safe = answers.iter_mut().filter(|answer| answer.status == ConditionStatus::True);
+            safe.for_each(|answer| *answer = cause.verdict());
         }
     }
 

@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use plimsoll_api::conditions::ConditionStatus;
 use tokio::time::{Instant, timeout_at};
 
 use crate::cli::clusters::ClusterReader;
 use crate::cli::{output, progress};
-use crate::hostedcluster::Distrust;
 use crate::preflight::{self, Check, Guest, Options};
 use crate::settings::period;
 use crate::verdict::explain;
@@ -52,15 +50,8 @@ impl CheckArgs {
         };
         let answers = Question { floor: None, target: Some(target) }.answers(&evidence);
         let mut answers = Vec::from_iter(answers.into_iter().map(|(.., verdict)| verdict));
-        // Only a manager knows the pools and the waves.
-        if let (Ok(_), Err(cause @ (Distrust::NoManager | Distrust::Unconfirmed | Distrust::NotJudged))) =
-            (&read, cluster.evidence.census())
-            && cluster.namespace().is_some()
-        {
-            answers
-                .iter_mut()
-                .filter(|answer| answer.status == ConditionStatus::True)
-                .for_each(|answer| *answer = cause.verdict());
+        if read.is_ok() {
+            cluster.withhold_if_unconfirmed(&mut answers);
         }
         let (assessment, to) = (evidence.assess(), target.for_cluster(evidence.inventory().ok()));
 

@@ -7,7 +7,7 @@ use futures::{FutureExt, TryStreamExt};
 
 use super::decoder::Decoder;
 use super::framing::{ListSplitter, Piece};
-use super::position::{Position, Versioned, usable};
+use super::position::{Position, Versioned, is_at_most, usable};
 use crate::k8s::client::{JSON, parse};
 use crate::k8s::server::{Body, Server};
 use crate::k8s::{Error, Reservation, batching, path};
@@ -23,6 +23,8 @@ const PAGE_SIZE: usize = 2500;
 const FIRST_PAGE_SIZES: [usize; 2] = [250, 750];
 /// No object has this name, so the reply is tiny.
 const STORAGE_CHECK: &str = "plimsoll-storage-check";
+/// As after etcd has been restored under a running server.
+const CACHE_IS_AHEAD: Error = Error::Malformed("from a cache that follows etcd");
 
 pub(super) struct List<T> {
     pub items: Vec<T>,
@@ -56,11 +58,13 @@ pub(super) async fn all<D: Decoder>(
             Ok(body) = &mut cached => (body, true),
             body = patience.retry(|| server.stream("LIST", &page, accept)) => (body?, false),
         };
-        if is_from_cache {
-            reader.items.clear();
-            reader.item_memory.resize(0)?;
-        }
-        let position = reader.read(body).await?;
+        let position = if is_from_cache {
+            reader.clear();
+            let (position, stored) = tokio::try_join!(reader.read(body), check_storage(server, path))?;
+            is_at_most(&position.resource_version, &stored).then_some(position).ok_or(CACHE_IS_AHEAD)?
+        } else {
+            reader.read(body).await?
+        };
         if position.r#continue.is_empty() {
             let resource_version = usable(position.resource_version)?;
             return Ok(List { items: reader.items, resource_version, is_from_cache });
@@ -88,6 +92,11 @@ impl<'a, D: Decoder> Reader<'a, D> {
     fn new(server: &impl Server, decoder: &'a mut D) -> Self {
         let [item_memory, buffer_memory] = [(); 2].map(|()| server.memory().in_flight.reserve());
         Self { decoder, items: Vec::new(), wire_bytes: 0, item_memory, buffer_memory }
+    }
+
+    fn clear(&mut self) {
+        self.items.clear();
+        _ = self.item_memory.resize(0);
     }
 
     async fn read(&mut self, mut page: Body) -> Result<Position, Error> {
@@ -120,9 +129,9 @@ impl<'a, D: Decoder> Reader<'a, D> {
     }
 }
 
-/// A consistent read, which a server that is cut off from etcd cannot answer. `collection` has no selector.
-pub(super) async fn check_storage(server: &impl Server, collection: &str) -> Result<(), Error> {
-    first_page(server, &path::named(collection, STORAGE_CHECK), JSON).await.map(drop)
+/// The present resourceVersion, which a server that is cut off from etcd cannot give. `collection` has no selector.
+pub(super) async fn check_storage(server: &impl Server, collection: &str) -> Result<String, Error> {
+    first_page(server, &path::named(collection, STORAGE_CHECK), JSON).await
 }
 
 /// The collection's present resourceVersion, from a consistent read of at most one object.

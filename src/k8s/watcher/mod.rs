@@ -201,7 +201,7 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
         };
         let now = Instant::now();
         self.resource_version = list.resource_version;
-        // A cache can be wrong without knowing it, as after etcd is restored under a running server.
+        // A cache can have missed an event without knowing it.
         let delay = if list.is_from_cache { 0.0 } else { 0.5 + fastrand::f64() };
         self.audit_at = self.timing.audit.map(|period| now + period.mul_f64(delay));
         self.state = self.timing.poll.map_or(State::Connect, |wait| State::List { at: now + wait });

@@ -23,3 +23,8 @@ pub(super) fn usable(resource_version: String) -> Result<String, Error> {
     let fits = (1..=128).contains(&resource_version.len());
     fits.then_some(resource_version).ok_or(Error::Malformed("a list or event with a resourceVersion"))
 }
+
+/// False if they cannot be compared.
+pub(super) fn is_at_most(resource_version: &str, limit: &str) -> bool {
+    matches!((resource_version.parse::<u128>(), limit.parse::<u128>()), (Ok(version), Ok(limit)) if version <= limit)
+}

@@ -184,7 +184,7 @@ async fn a_watch_of_changes_only_reads_one_object_however_many_there_are() {
 
 #[tokio::test(start_paused = true)]
 async fn a_first_list_from_the_cache_is_no_older_than_its_first_page_and_is_soon_audited() {
-    let first = [page(&["a"], 5, "more"), page(&["a", "cached"], 6, "")];
+    let first = [page(&["a"], 5, "more"), page(&["a", "cached"], 6, ""), page(&[], 6, "")];
     let audit = [Ok(vec![silence(30)]), page(&[], 6, ""), page(&["a"], 7, "more"), page(&["stored"], 7, "")];
     let mut watcher = watcher(Some(600), first.into_iter().chain(audit)).starting_from_cache();
     assert_eq!(
@@ -196,12 +196,20 @@ async fn a_first_list_from_the_cache_is_no_older_than_its_first_page_and_is_soon
         [
             "/x?limit=250",
             "/x?resourceVersion=5&resourceVersionMatch=NotOlderThan",
+            "/x?fieldSelector=metadata.name%3Dplimsoll-storage-check&limit=1",
             "/x?resourceVersion=6&watch=true&timeoutSeconds=30",
             "/x?fieldSelector=metadata.name%3Dplimsoll-storage-check&limit=1",
             "/x?limit=2500",
             "/x?continue=more&limit=2500",
         ]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_that_is_ahead_of_a_restored_etcd_is_not_used() {
+    let script = [page(&["old"], 5, "more"), page(&["new"], 10, ""), page(&[], 9, ""), page(&["old"], 9, "")];
+    let seen = changes(&mut watcher(None, script).starting_from_cache(), 2).await;
+    assert_eq!(seen, ["0 Failed(Malformed(from a cache that follows etcd))", "0 Listed([old])"]);
 }
 
 #[tokio::test(start_paused = true)]
