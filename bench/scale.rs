@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use plimsoll_testbed::objects;
+use plimsoll_testbed::{objects, wait_within};
 use serde_json::{Value, json};
 
 use crate::bed::{Bed, in_parallel, is_true, writes_to};
@@ -45,9 +45,10 @@ pub fn run(bed: &Bed, guests: usize, rest: Duration) -> Result<()> {
             is_true(hc, "MinimumKubeletVersionEnforced")
                 && hc["metadata"]["annotations"]["plimsoll.dev/upgrade-limit"] == minor
         };
-        // A busy server may end the watch.
-        let follow = || bed.follow(NAMESPACE, None)?.until(guests, is_right);
-        follow().or_else(|_| follow()).or_else(|_| follow())
+        // A busy server may refuse or end the watch.
+        wait_within(Duration::from_secs(3600), "every cluster", || {
+            bed.follow(NAMESPACE, None)?.until(guests, is_right)
+        })
     };
     until_all_are_limited_to("1.34")?;
     let (start, start_cpu) = (started.elapsed().as_secs_f64(), cpu()?);

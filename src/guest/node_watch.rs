@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Node;
 use plimsoll_api::census::KubeletCensus;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::Instrument;
 
 use super::api_servers::ServerVersion;
@@ -77,10 +77,10 @@ impl NodeWatch {
         let for_timers = watch.clone();
         let mut parts: Vec<LocalBoxFuture<Infallible>> = vec![
             Box::pin(watch.clone().follow_nodes(lists.clone())),
-            Box::pin(watch.clone().read_metadata(lists)),
-            Box::pin(
-                async move { tokio::join!(for_timers.follow_version(), for_timers.enforce_deadlines()).0 },
-            ),
+            Box::pin(watch.clone().read_metadata(lists.clone())),
+            Box::pin(async move {
+                tokio::join!(for_timers.follow_version(&lists), for_timers.enforce_deadlines()).0
+            }),
         ];
         if watch.reads_pools {
             parts.push(Box::pin(async move {
@@ -181,15 +181,21 @@ impl NodeWatch {
         }
     }
 
-    async fn follow_version(&self) -> Infallible {
+    async fn follow_version(&self, limiter: &ListLimiter) -> Infallible {
         let grace = self.reachability.grace();
         self.sample_version.notified().await;
-        let mut client = self.client.clone();
+        let mut is_periodic = false;
         let mut failing_since = None;
         loop {
             let asked = Instant::now();
-            let sample = ServerVersion::ask(&client).await;
-            drop(client);
+            // Only a new connection can land on another server behind a load balancer.
+            let reconnect = async { ServerVersion::ask(&self.client.reconnected().periodic()).await };
+            let sample = match (is_periodic, failing_since) {
+                (false, _) => ServerVersion::ask(&self.client).await,
+                // Many guests are due at the same tick, and each connection takes memory.
+                (true, None) => limiter.admit(Box::pin(reconnect)).await,
+                (true, Some(_)) => Box::pin(reconnect).await,
+            };
             failing_since = sample.is_err().then(|| failing_since.unwrap_or(asked));
             let has_failed_for = |span: Duration| failing_since.is_some_and(|since| since.elapsed() >= span);
             self.state.send_if_modified(|state| match sample {
@@ -207,13 +213,8 @@ impl NodeWatch {
             } else {
                 batching::aligned(grace.mul_f64(2.0 + fastrand::f64()))
             };
-            client = tokio::select! {
-                // An upgrade ends the connection and causes a list, so most changes show here at once.
-                () = self.sample_version.notified() => self.client.clone(),
-                // Only a new connection can land on another server behind a load balancer. Its
-                // handshake is the largest cost of a guest at rest.
-                () = sleep(pause) => self.client.reconnected().periodic(),
-            };
+            // An upgrade ends the connection and causes a list, so most changes show here at once.
+            is_periodic = timeout(pause, self.sample_version.notified()).await.is_err();
         }
     }
 }
