@@ -62,7 +62,8 @@ pub fn run(bed: &Bed, guests: usize, rest: Duration) -> Result<()> {
 
     let started = Instant::now();
     set_sequence(true)?;
-    until_all_are_limited_to("1.35")?;
+    // Only the oldest nodes, on 1.33, then limit them.
+    until_all_are_limited_to("1.36")?;
     let wave = started.elapsed().as_secs_f64();
     println!("| {guests} | {start:.0} | {start_cpu:.0} | {rss:.0} | {rest_cpu:.1} | {writes} | {wave:.0} |");
     replicas.into_iter().try_for_each(Subject::stop)
