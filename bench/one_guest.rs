@@ -86,9 +86,12 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
     };
     let (mut samples, mut bare_lists) = (vec![Vec::new(); contenders.len()], Vec::new());
     for round in 0..size.rounds {
-        // Each takes its turn to be first, so that the order of starts favours none.
+        // Each takes its turn to be first, and follows different ones, so that the order favours none.
         let mut order = Vec::from_iter(contenders.iter().zip(&mut samples));
-        order.rotate_left(round % contenders.len());
+        order.rotate_left(round / 2 % contenders.len());
+        if round % 2 == 1 {
+            order.reverse();
+        }
         let version = bed.change_oldest(&guest)?;
         let in_silence = order.iter().map(|((_, contender), _)| {
             let (took, subject) = start(contender, &version)?;

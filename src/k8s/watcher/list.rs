@@ -19,8 +19,9 @@ const MAX_LIST_BYTES: usize = 1 << 30;
 const MAX_PAGES: usize = 1000;
 /// Each page is a round trip that delays the first verdict. A larger one costs the API server more memory.
 const PAGE_SIZE: usize = 2500;
-/// While the cache may still answer, pages are small, so that little is read twice.
-const FIRST_PAGE_SIZES: [usize; 2] = [250, 750];
+/// While the cache may still answer, pages are small, so that little is read twice. The third makes up
+/// for them, and ends a guest of 5,000 nodes, the most that Kubernetes supports.
+const FIRST_PAGE_SIZES: [usize; 3] = [250, 750, 4000];
 /// No object has this name, so the reply is tiny.
 const STORAGE_CHECK: &str = "plimsoll-storage-check";
 /// As after etcd has been restored under a running server.
