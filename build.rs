@@ -1,4 +1,4 @@
-//! Links an optimised Linux build with `text-order.ld`, which nearly halves a manager's RSS.
+//! Links an optimised Linux build with `text-order.ld`, which lowers a manager's RSS by a third.
 
 use std::env;
 
