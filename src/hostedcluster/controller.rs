@@ -6,7 +6,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use kube::ResourceExt;
 use plimsoll_api::conditions::{self, Condition, ConditionStatus, KUBELET_VERSION_SKEW_SUPPORTED};
-use plimsoll_api::{HostedCluster, HostedControlPlane, Version};
+use plimsoll_api::{HostedCluster, HostedControlPlane};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -142,7 +142,6 @@ impl Reconciler for StatusReconciler<'_> {
         let is_fault = send_down_error.is_some() || is_fault(&report.freshness, &evidence);
         // Before the write, which may hang.
         (self.inputs.on_judged)(&evidence, &report.freshness);
-        self.export(&hc, &wanted, &outcome);
         let wrote = self.write(&hc, &wanted, &outcome, is_fault).await?;
 
         let is_stored =
@@ -278,23 +277,6 @@ impl StatusReconciler<'_> {
         })
     }
 
-    /// Its oldest kubelet before and after, if that goes back.
-    fn rollback(&self, read: &HostedCluster, wanted: &HostedCluster) -> Option<(Version, Version)> {
-        let mode = self.inputs.environment.mode;
-        mode.oldest(read).zip(mode.oldest(wanted)).filter(|(was, is)| is < was)
-    }
-
-    /// Called before the write, because alerts must fire even if the status cannot be stored.
-    fn export(&mut self, read: &HostedCluster, wanted: &HostedCluster, outcome: &Outcome<'_>) {
-        if self.rollback(read, wanted).is_some() {
-            self.last_rollback = Some(Utc::now());
-        }
-        let is_deleted = read.metadata.deletion_timestamp.is_some();
-        let owner = self.inputs.owner_labels.sample(read.labels());
-        self.series
-            .replace(metrics::of_cluster(outcome, self.last_rollback, is_deleted).into_iter().chain(owner));
-    }
-
     async fn write(
         &mut self,
         read: &HostedCluster,
@@ -303,17 +285,26 @@ impl StatusReconciler<'_> {
         is_fault: bool,
     ) -> Result<bool, Error> {
         let environment = self.inputs.environment;
+        let mode = environment.mode;
+        let is_deleted = read.metadata.deletion_timestamp.is_some();
+        let rollback = mode.oldest(read).zip(mode.oldest(wanted)).filter(|(was, is)| is < was);
+        if rollback.is_some() {
+            self.last_rollback = Some(Utc::now());
+        }
+        // Before the write, because alerts must fire even if the status cannot be stored.
+        let owner = self.inputs.owner_labels.sample(read.labels());
+        self.series
+            .replace(metrics::of_cluster(outcome, self.last_rollback, is_deleted).into_iter().chain(owner));
+
         let had_answer = self.verdicts(read).any(|condition| condition.status != ConditionStatus::Unknown);
         let wrote =
             self.inputs.hc.update(environment.clients.pick(had_answer), FIELD_MANAGER, read, wanted).await?;
         // A cluster that is being deleted loses its guest as a matter of course.
-        if wrote && read.metadata.deletion_timestamp.is_none() {
+        if wrote && !is_deleted {
             let stored = &read.status.conditions;
             let changes =
                 outcome.conditions.iter().filter_map(|new| events::for_condition(stored, new, is_fault));
-            for event in
-                changes.chain(self.rollback(read, wanted).map(|(was, is)| events::went_backwards(was, is)))
-            {
+            for event in changes.chain(rollback.map(|(was, is)| events::went_backwards(was, is))) {
                 self.events.record(&environment.clients.events, read, event);
             }
         }

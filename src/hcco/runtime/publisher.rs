@@ -99,12 +99,14 @@ impl Reconciler for Publisher<'_> {
             self.report.borrow().add_pool_groups(&mut wanted, &self.parts());
         }
         if is_detail {
-            let is_unchanged = wanted == read.object;
             self.confirm(Instant::now(), expiry);
+            if wanted == read.object {
+                return Ok(Action::await_change());
+            }
             let gives_way = self.environment.clients.has_backlog() && pool_groups(&read).is_empty();
             let due = if gives_way { self.details_due + BACKLOG_DELAY } else { self.details_due };
-            if is_unchanged || Instant::now() < due {
-                return Ok(Action::await_change().requeue_at((!is_unchanged).then_some(due)));
+            if Instant::now() < due {
+                return Ok(Action::await_change().requeue_at(due));
             }
             return Ok(Action::await_change().wrote(self.write(&read, &wanted).await?));
         }
