@@ -1,12 +1,13 @@
 //! Per-cluster gauges, which vanish with whoever holds them.
 //!
 //! A registry's gauge costs over a kilobyte, which at each scrape would add a quarter to a manager's
-//! memory. So a fleet's are kept as plain values, and written as text directly.
+//! memory. So a fleet's are kept as plain values, and written as text a little at a time.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
+use std::ops::Bound;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 /// A gauge that carries `namespace` and `name` before its own labels.
 pub struct Gauge {
@@ -22,6 +23,8 @@ impl Gauge {
 }
 
 const SEPARATOR: &str = "\0";
+/// A whole page would take 10 MiB for 1,000 clusters, which the allocator would then keep.
+const CHUNK_BYTES: usize = 16 << 10;
 
 pub struct Sample {
     gauge: &'static Gauge,
@@ -35,23 +38,22 @@ impl fmt::Debug for Sample {
     }
 }
 
-struct Entry {
-    /// Its namespace and name.
-    cluster: Option<[Box<str>; 2]>,
-    samples: Box<[Sample]>,
-}
+/// Its namespace and name. `None` for the fleet.
+type Cluster = Option<Arc<[Box<str>; 2]>>;
+/// Ordered so that one cluster's entries are together.
+type Id = (Cluster, u64);
 
-fn entries() -> MutexGuard<'static, BTreeMap<u64, Entry>> {
-    static ENTRIES: Mutex<BTreeMap<u64, Entry>> = Mutex::new(BTreeMap::new());
+fn entries() -> MutexGuard<'static, BTreeMap<Id, Box<[Sample]>>> {
+    static ENTRIES: Mutex<BTreeMap<Id, Box<[Sample]>>> = Mutex::new(BTreeMap::new());
     ENTRIES.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
 /// One controller's samples for one cluster.
-pub struct Series(u64);
+pub struct Series(Id);
 
 impl Series {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self::of(Some([namespace.into(), name.into()]))
+        Self::of(Some(Arc::new([namespace.into(), name.into()])))
     }
 
     /// For samples that have only their own labels.
@@ -59,18 +61,14 @@ impl Series {
         Self::of(None)
     }
 
-    fn of(cluster: Option<[Box<str>; 2]>) -> Self {
+    fn of(cluster: Cluster) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        let id = NEXT.fetch_add(1, Ordering::Relaxed);
-        entries().insert(id, Entry { cluster, samples: Box::default() });
-        Self(id)
+        Self((cluster, NEXT.fetch_add(1, Ordering::Relaxed)))
     }
 
     pub fn replace(&self, samples: impl IntoIterator<Item = Sample>) {
         let samples = samples.into_iter().collect();
-        if let Some(entry) = entries().get_mut(&self.0) {
-            entry.samples = samples;
-        }
+        entries().insert(self.0.clone(), samples);
     }
 }
 
@@ -80,22 +78,36 @@ impl Drop for Series {
     }
 }
 
-/// In Prometheus's text format.
-pub(super) fn render() -> String {
-    // By gauge and labels. While one task hands over to another, both may hold a series.
-    let mut gauges: BTreeMap<(&str, &str), BTreeMap<String, f64>> = BTreeMap::new();
-    for entry in entries().values() {
-        for sample in &entry.samples {
-            let series = gauges.entry((sample.gauge.name, sample.gauge.help)).or_default();
-            series.insert(label_text(entry.cluster.as_ref(), sample), sample.value);
-        }
+/// In Prometheus's text format. Each chunk is made when it is asked for.
+pub(super) fn render() -> impl Iterator<Item = String> {
+    let mut gauges = BTreeMap::new();
+    for sample in entries().values().flatten() {
+        gauges.insert(sample.gauge.name, sample.gauge.help);
     }
+    gauges.into_iter().flat_map(|(name, help)| {
+        let mut from = Bound::Unbounded;
+        let header = format!("# HELP {name} {help}\n# TYPE {name} gauge\n");
+        std::iter::once(header).chain(std::iter::from_fn(move || next_chunk(name, &mut from)))
+    })
+}
+
+/// One gauge's lines for the next few clusters, past which it moves `from`. `None` if there are no more.
+fn next_chunk(gauge: &str, from: &mut Bound<Id>) -> Option<String> {
+    let entries = entries();
+    let mut rest = entries.range((from.clone(), Bound::Unbounded)).peekable();
     let mut text = String::new();
-    for ((name, help), series) in gauges {
-        _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} gauge");
-        series.into_iter().for_each(|(labels, value)| _ = writeln!(text, "{name}{{{labels}}} {value}"));
+    while text.len() < CHUNK_BYTES
+        && let Some(&((cluster, _), _)) = rest.peek()
+    {
+        let own = std::iter::from_fn(|| rest.next_if(|((other, _), _)| other == cluster));
+        let samples = own.flat_map(|(_, samples)| samples).filter(|sample| sample.gauge.name == gauge);
+        // While one task hands over to another, both may hold a series.
+        let series =
+            BTreeMap::from_iter(samples.map(|sample| (label_text(cluster.as_deref(), sample), sample.value)));
+        series.into_iter().for_each(|(labels, value)| _ = writeln!(text, "{gauge}{{{labels}}} {value}"));
+        *from = Bound::Excluded((cluster.clone(), u64::MAX));
     }
-    text
+    Some(text).filter(|text| !text.is_empty())
 }
 
 fn label_text(cluster: Option<&[Box<str>; 2]>, sample: &Sample) -> String {
@@ -118,11 +130,26 @@ mod tests {
             series.replace([GAUGE.sample(&["\\\"} 1\nforged"], value)]);
             series
         });
-        let lines =
-            || Vec::from_iter(render().lines().filter(|line| line.contains("example")).map(String::from));
+        let lines = || {
+            Vec::from_iter(
+                String::from_iter(render()).lines().filter(|line| line.contains("example")).map(String::from),
+            )
+        };
         let series = r#"example{kind="\\\"} 1\nforged",name="a",namespace="ns"} 2"#;
         assert_eq!(lines(), ["# HELP example An example.", "# TYPE example gauge", series]);
         drop(holders);
         assert!(lines().is_empty());
+    }
+
+    #[test]
+    fn a_page_of_many_chunks_has_each_series_once() {
+        static MANY: Gauge = Gauge { name: "plimsoll_many", help: "Many.", labels: &[] };
+        let series = Vec::from_iter((0..4000).map(|n| Series::new("ns", &(n / 2).to_string())));
+        series.iter().for_each(|series| series.replace([MANY.sample(&[], 1)]));
+        assert!(render().all(|chunk| chunk.len() < CHUNK_BYTES * 2));
+        let page = String::from_iter(render());
+        let lines = Vec::from_iter(page.lines().filter(|line| line.starts_with("plimsoll_many{")));
+        assert_eq!((lines.len(), std::collections::BTreeSet::from_iter(&lines).len()), (2000, 2000));
+        assert_eq!(page.matches("# TYPE plimsoll_many ").count(), 1);
     }
 }

@@ -1,8 +1,10 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -46,9 +48,12 @@ async fn readyz(State(readiness): State<Readiness>) -> (StatusCode, String) {
 }
 
 async fn metrics() -> Response {
-    let mut text = super::series::render();
-    match prometheus::TextEncoder::new().encode_utf8(&prometheus::gather(), &mut text) {
-        Ok(()) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+    match prometheus::TextEncoder::new().encode_to_string(&prometheus::gather()) {
+        Ok(registered) => {
+            let chunks = super::series::render().chain([registered]).map(Ok::<_, Infallible>);
+            let body = Body::from_stream(futures::stream::iter(chunks));
+            ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], body).into_response()
+        }
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }
 }
