@@ -1,4 +1,4 @@
-//! Writes one shard's GuardHeartbeat: at once when an entry changes, and again before it expires.
+//! Writes one shard's GuardHeartbeat: at once when a limit changes, and again before it expires.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,6 +31,9 @@ const LEASES_PER_LIMIT: u32 = 8;
 const RENEWALS_PER_LIMIT: u32 = 4;
 /// A burst of changes, as at a start, shares its writes.
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
+/// Each write costs the API server a pass over the whole shard. So the larger that is, the more of the
+/// changes that can wait share one write. Otherwise a start would take quadratic time.
+const DELAY_PER_CLUSTER: Duration = Duration::from_millis(20);
 
 /// What a shard's clusters and its writer share.
 #[derive(Default)]
@@ -130,6 +133,7 @@ impl HeartbeatWriter<'_> {
             must_read: true,
             wanted: None,
             renew_at: Instant::now(),
+            written_at: Instant::now(),
         };
         Driver::new("guard-heartbeat").min_interval(MIN_INTERVAL).run(&mut reconciler).await
     }
@@ -190,6 +194,17 @@ fn object_keys(cluster: &Key, target: &Target) -> impl Iterator<Item = String> {
         .map(|object| format!("{}/{}/{}/{}", object.group, object.kind, cluster.namespace, object.name))
 }
 
+/// Whether `wanted` only gives clusters their first limits, or says which are confirmed. No limit lasts longer for that delay.
+fn keeps_known_limits(stored: &GuardHeartbeatSpec, wanted: &GuardHeartbeatSpec) -> bool {
+    stored.clusters.iter().all(|(name, was)| {
+        let has_had_limit = was.limit.minor != UNKNOWN || was.running.is_some() || was.pools.is_some();
+        wanted.clusters.get(name).cloned().is_some_and(|mut is| {
+            is.valid_until.clone_from(&was.valid_until);
+            is == *was || is.action == was.action && !has_had_limit
+        })
+    })
+}
+
 struct HeartbeatReconciler<'a> {
     writer: &'a HeartbeatWriter<'a>,
     /// As last read or written.
@@ -198,6 +213,7 @@ struct HeartbeatReconciler<'a> {
     /// It differs from the stored one while writes fail.
     wanted: Option<GuardHeartbeatSpec>,
     renew_at: Instant,
+    written_at: Instant,
 }
 
 impl Reconciler for HeartbeatReconciler<'_> {
@@ -222,6 +238,11 @@ impl Reconciler for HeartbeatReconciler<'_> {
         let validity = writer.lease_duration * LEASES_PER_LIMIT;
         let is_due = Instant::now() >= self.renew_at && !wanted.spec.clusters.is_empty();
         let must_write = is_due || wanted != stored;
+        let delayed_until = self.written_at + DELAY_PER_CLUSTER * stored.spec.clusters.len() as u32;
+        let may_wait = !is_due && !self.must_read && keeps_known_limits(&stored.spec, &wanted.spec);
+        if must_write && may_wait && Instant::now() < delayed_until {
+            return Ok(Action::await_change().requeue_at(delayed_until).requeue_at(self.renew_at));
+        }
         if must_write {
             wanted.spec.valid_until = timestamp(now + validity);
         }
@@ -236,7 +257,8 @@ impl Reconciler for HeartbeatReconciler<'_> {
         self.must_read = written.is_err();
         self.stored = written?;
         if must_write {
-            self.renew_at = Instant::now() + validity / RENEWALS_PER_LIMIT;
+            self.written_at = Instant::now();
+            self.renew_at = self.written_at + validity / RENEWALS_PER_LIMIT;
         }
         Ok(Action::await_change()
             .requeue_at((!wanted.spec.clusters.is_empty()).then_some(self.renew_at))
@@ -296,5 +318,25 @@ fn publish(
         if *slot.published.borrow() != published {
             slot.published.send_replace(published);
         }
+    }
+}
+
+#[test]
+fn no_change_to_a_known_limit_may_wait() {
+    let shard = |entries: &[(&str, u32)]| {
+        let entries = entries.iter().enumerate().map(|(n, (action, minor))| {
+            (n.to_string(), json!({"action": action, "limit": {"minor": minor}}))
+        });
+        serde_json::from_value(json!({"clusters": serde_json::Map::from_iter(entries)})).unwrap()
+    };
+    let stored = shard(&[("Warn", 34), ("Warn", UNKNOWN)]);
+    for (wanted, may_wait) in [
+        (&[("Warn", 34), ("Warn", 35), ("Deny", 35)][..], true),
+        (&[("Warn", 33), ("Warn", 35)], false),
+        (&[("Warn", UNKNOWN), ("Warn", UNKNOWN)], false),
+        (&[("Warn", 34), ("Deny", UNKNOWN)], false),
+        (&[("Warn", 34)], false),
+    ] {
+        assert_eq!(keeps_known_limits(&stored, &shard(wanted)), may_wait, "{wanted:?}");
     }
 }

@@ -33,6 +33,9 @@ use crate::verdict::Reason;
 
 /// A cluster and its provider's objects come and go in either order.
 const EVENT_DELAY: Duration = Duration::from_secs(20);
+/// How often a cluster that gives way to others' first verdicts looks again.
+const BACKLOG_DELAY: Duration = Duration::from_secs(20);
+const NO_KNOWN_LIMIT: &str = "unknown";
 const FIELD_MANAGER: &str = "plimsoll-upgrade-guard";
 
 static SERIES: Gauge = Gauge {
@@ -154,6 +157,14 @@ impl Reconciler for Publisher<'_> {
             asked.is_some(),
         ));
 
+        // No limit says as much as an unknown one does.
+        let limit = |hc: &HostedCluster| hc.annotations().get(UPGRADE_LIMIT).cloned();
+        if self.clients.has_backlog()
+            && limit(&hc).is_none()
+            && limit(&wanted).is_some_and(|limit| limit == NO_KNOWN_LIMIT)
+        {
+            return Ok(action.requeue_after(BACKLOG_DELAY));
+        }
         if !self.may_write {
             return Ok(action);
         }
@@ -225,7 +236,7 @@ fn place(
 
 fn annotate(hc: &mut HostedCluster, entry: &GuardedCluster, place: Result<String, String>) {
     let (limit, blockers) = match entry.limit.minor {
-        UNKNOWN => ("unknown".into(), None),
+        UNKNOWN => (NO_KNOWN_LIMIT.into(), None),
         UNLIMITED => ("none".into(), None),
         minor => (format!("1.{minor}"), Some(&entry.limit.cause)),
     };

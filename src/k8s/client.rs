@@ -15,7 +15,7 @@ use kube::client::middleware::{AuthLayer, BaseUriLayer, ExtraHeadersLayer};
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tower::{ServiceBuilder, ServiceExt};
 
 use super::error::Refusal;
@@ -99,6 +99,15 @@ impl Client {
     /// Whether a call would have to wait for its turn.
     pub fn is_saturated(&self) -> bool {
         self.concurrency.as_ref().is_some_and(|semaphore| semaphore.available_permits() == 0)
+    }
+
+    /// Waits for a turn. The client that it returns uses that turn for all of its calls.
+    pub(super) async fn take_turn(&self) -> (Option<SemaphorePermit<'_>>, Self) {
+        (self.permit().await, Self { concurrency: None, ..self.clone() })
+    }
+
+    async fn permit(&self) -> Option<SemaphorePermit<'_>> {
+        self.concurrency.as_ref()?.acquire().await.ok()
     }
 
     /// A client whose clones share one guest's memory budgets.
@@ -188,10 +197,7 @@ impl Client {
         accept: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Vec<u8>, Error> {
-        let _permit = match &self.concurrency {
-            Some(semaphore) => semaphore.acquire().await.ok(),
-            None => None,
-        };
+        let _permit = self.permit().await;
         let mut patience = self.patience;
         // Boxed, so that a cluster at rest does not carry the state of every request that it could make.
         Box::pin(patience.retry(|| self.attempt(&method, path, accept, body))).await

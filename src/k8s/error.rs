@@ -64,6 +64,16 @@ impl fmt::Debug for Refusal {
 }
 
 impl Error {
+    /// What the server would answer to a write that rests on an outdated read.
+    pub(super) fn conflict() -> Self {
+        Self::Refused(Refusal {
+            code: StatusCode::CONFLICT,
+            retry_after: None,
+            message: String::new(),
+            quotable: false,
+        })
+    }
+
     pub fn code(&self) -> Option<StatusCode> {
         if let Self::Refused(refusal) = self { Some(refusal.code) } else { None }
     }

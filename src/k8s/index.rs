@@ -2,14 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::time::Duration;
 
 use kube::Resource;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
 
 use super::store::{Store, Subscription, Value};
 use super::stored::{MAX_UNCOMPRESSED, Stored, StoredObjects};
 use super::{Change, Client, Error, Key, Observed, write};
+
+/// How long a write waits for another to the same object, which may hang.
+const MAX_WAIT_FOR_OTHER_WRITE: Duration = Duration::from_secs(1);
 
 type Current<K> = Option<Rc<Observed<K>>>;
 
@@ -182,7 +187,7 @@ impl<K: Object> Index<K> {
             false
         });
         Tracked {
-            reader: Rc::new(Reader { index: self.clone(), key: key.clone() }),
+            reader: Rc::new(Reader { index: self.clone(), key: key.clone(), writing: Mutex::default() }),
             changes: self.changes(key),
         }
     }
@@ -197,6 +202,7 @@ impl<K: Object> Index<K> {
 struct Reader<K: Object> {
     index: Rc<Index<K>>,
     key: Key,
+    writing: Mutex<()>,
 }
 
 impl<K: Object> Drop for Reader<K> {
@@ -264,8 +270,21 @@ impl<K: Object> Tracked<K> {
 
 impl<K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + PartialEq> Tracked<K> {
     /// Writes what differs, and sees its own write at once. Returns whether it wrote.
+    ///
+    /// A cluster's controllers share its objects, so `read` is often outdated by the time that its turn comes.
+    /// That is a conflict without a request.
     pub async fn update(&self, client: &Client, manager: &str, read: &K, wanted: &K) -> Result<bool, Error> {
-        let Some(written) = write::if_changed(client, manager, read, wanted).await? else { return Ok(false) };
+        if read == wanted {
+            return Ok(false);
+        }
+        let (_turn, client) = client.take_turn().await;
+        let _writing = tokio::time::timeout(MAX_WAIT_FOR_OTHER_WRITE, self.reader.writing.lock()).await;
+        if !self.index().still_holds(read) {
+            return Err(Error::conflict());
+        }
+        let Some(written) = write::if_changed(&client, manager, read, wanted).await? else {
+            return Ok(false);
+        };
         self.index().store_own_write(read, written);
         Ok(true)
     }
