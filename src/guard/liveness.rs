@@ -17,7 +17,8 @@ use crate::shard::lease::ROLE;
 
 const ANNOTATION: &str = "plimsoll.dev/liveness";
 const FIELD_MANAGER: &str = "plimsoll-liveness";
-const MIN_INTERVAL: Duration = Duration::from_millis(250);
+/// The Leases are renewed together, so one copy waits for them all.
+const DELAY: Duration = Duration::from_millis(250);
 /// A shard's Lease is renewed after a third of its duration, so its copy is never much older than half of it.
 const COPIES_PER_LEASE: u32 = 5;
 
@@ -51,7 +52,7 @@ impl<C: AsyncFnMut()> LivenessWriter<'_, C> {
     /// Run it only while the first shard is held.
     pub async fn run(self) -> Infallible {
         let mut reconciler = LivenessReconciler { writer: self, stored: None, due: Instant::now() };
-        Driver::new("liveness").min_interval(MIN_INTERVAL).run(&mut reconciler).await
+        Driver::new("liveness").run(&mut reconciler).await
     }
 
     async fn write(&self, liveness: &Liveness) -> Result<(), Error> {
@@ -98,5 +99,6 @@ impl<C: AsyncFnMut()> Reconciler for LivenessReconciler<'_, C> {
 
     async fn changed(&mut self) {
         (self.writer.changed)().await;
+        tokio::time::sleep(DELAY).await;
     }
 }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::rc::Rc;
 
 use futures::StreamExt;
-use futures::future::{LocalBoxFuture, select_all};
+use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use k8s_openapi::api::coordination::v1::Lease;
 use plimsoll_api::{HostedCluster, HostedControlPlane};
@@ -25,7 +25,7 @@ use crate::k8s::{Index, Key, PriorityClients, Proxies, path};
 use crate::mode::{self, Choice};
 use crate::settings::Enforcement;
 use crate::shard::lease::{self, Scope};
-use crate::shard::{Confirmations, Identity, LeaseTerm, RedactedLeases, Replica, SHARDS, Shard, shard_of};
+use crate::shard::{Confirmations, Identity, LeaseTerm, RedactedLeases, Replica, SHARDS, Shard};
 
 pub struct FleetOptions {
     /// Sorted. Empty means all.
@@ -133,7 +133,8 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
         watches.filled().await;
         optional_kinds::listed(&fleet).await;
     };
-    let mut parts: Vec<LocalBoxFuture<Infallible>> = Vec::new();
+    // Only those that were woken are polled.
+    let mut parts: FuturesUnordered<LocalBoxFuture<Infallible>> = FuturesUnordered::new();
     for namespace in &namespaces {
         let came_or_went = |keys: Vec<Key>| {
             for key in keys {
@@ -210,9 +211,6 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
         if !is_active || common.unless_stopped(caches_filled()).await.is_none() {
             return common.stopped().await;
         }
-        // Until it is held, any shard could hide a cluster that has yet to be discovered.
-        let mut has_work = [discovers; SHARDS];
-        fleet.clusters.keys("").iter().for_each(|key| has_work[shard_of(key)] = true);
         let replica = Replica {
             identity: &common.identity,
             scope: &scope,
@@ -222,11 +220,11 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
             has_verdict: &|cluster| fleet.has_verdict(cluster),
             unserved: &|shard| fleet.unserved(shard),
         };
-        replica.run(has_work, common.stopped()).await;
+        replica.run(common.stopped()).await;
     };
     let mut replaced = fleet.replaced_definitions.subscribe();
     tokio::select! {
-        (never, ..) = select_all(parts) => match never {},
+        Some(never) = parts.next() => match never {},
         _ = replaced.changed() => replaced.borrow().clone().map_or(Ok(()), |replaced| Err(replaced.into())),
         () = hold_shards => Ok(()),
     }

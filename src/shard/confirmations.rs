@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
-use tokio::time::Instant;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 
 use super::lease::{Listed, duration_of, listed_on, renewed_at};
 use crate::k8s::Key;
@@ -41,27 +42,35 @@ pub enum Confirmed {
 
 /// One cluster's entry, which its task keeps renewing.
 #[derive(Clone)]
-pub struct Confirmation(Rc<Cell<Confirmed>>);
+pub struct Confirmation {
+    state: Rc<Cell<Confirmed>>,
+    /// The shard's.
+    changed: Rc<Notify>,
+}
 
 impl Confirmation {
     pub fn set(&self, confirmed: Confirmed) {
-        self.0.set(confirmed);
+        match (self.state.replace(confirmed), confirmed) {
+            (Confirmed::Until(was), Confirmed::Until(is)) if was <= is => {}
+            (was, is) if was == is => {}
+            _ => self.changed.notify_one(),
+        }
     }
 
     /// Makes it end by `deadline` at the latest. It never extends or restores one.
     pub fn end_by(&self, deadline: Instant) {
-        self.0.set(match self.0.get() {
+        self.set(match self.state.get() {
             Confirmed::Until(end) | Confirmed::Deadline(end) => Confirmed::Deadline(end.min(deadline)),
             Confirmed::StatusIsUnknown => Confirmed::Deadline(Instant::now()),
         });
     }
 
     pub fn has_deadline(&self) -> bool {
-        matches!(self.0.get(), Confirmed::Deadline(_))
+        matches!(self.state.get(), Confirmed::Deadline(_))
     }
 
     fn listed_time(&self, now: Instant) -> Option<Instant> {
-        match self.0.get() {
+        match self.state.get() {
             Confirmed::Until(end) => (end <= now).then_some(end),
             Confirmed::Deadline(end) => Some(end),
             Confirmed::StatusIsUnknown => None,
@@ -69,7 +78,7 @@ impl Confirmation {
     }
 
     pub fn holds(&self, now: Instant) -> bool {
-        matches!(self.0.get(), Confirmed::Until(end) | Confirmed::Deadline(end) if now < end)
+        matches!(self.state.get(), Confirmed::Until(end) | Confirmed::Deadline(end) if now < end)
     }
 }
 
@@ -106,22 +115,29 @@ impl Now {
 
 /// Every cluster of one shard, whether or not its task runs.
 #[derive(Default)]
-pub struct Confirmations(RefCell<BTreeMap<Key, Entry>>);
+pub struct Confirmations {
+    entries: RefCell<BTreeMap<Key, Entry>>,
+    /// Notified of a new entry, and of any change but a renewal.
+    changed: Rc<Notify>,
+}
 
 impl Confirmations {
     /// The cluster's entry. A new one confirms nothing.
     pub fn entry(&self, cluster: &Key, has_verdict: bool) -> Confirmation {
-        let mut entries = self.0.borrow_mut();
+        let mut entries = self.entries.borrow_mut();
         let entry = entries.entry(cluster.clone()).or_insert_with(|| {
             let state =
                 if has_verdict { Confirmed::Deadline(Instant::now()) } else { Confirmed::StatusIsUnknown };
-            Entry { confirmation: Confirmation(Rc::new(Cell::new(state))), series: None }
+            self.changed.notify_one();
+            let confirmation =
+                Confirmation { state: Rc::new(Cell::new(state)), changed: self.changed.clone() };
+            Entry { confirmation, series: None }
         });
         entry.confirmation.clone()
     }
 
     pub fn remove(&self, cluster: &Key) {
-        self.0.borrow_mut().remove(cluster);
+        self.entries.borrow_mut().remove(cluster);
     }
 
     /// Starts a term. What the `earlier` Lease confirmed stands until that Lease would have run out,
@@ -129,7 +145,7 @@ impl Confirmations {
     pub(super) fn inherit(&self, earlier: Option<&Lease>, has_verdict: impl Fn(&Key) -> bool, now: Now) {
         let listed = earlier.and_then(listed_on);
         let lease_end = earlier.and_then(|lease| renewed_at(lease)?.checked_add(duration_of(lease)).ok());
-        for (cluster, entry) in self.0.borrow().iter() {
+        for (cluster, entry) in self.entries.borrow().iter() {
             let end = listed.as_ref().zip(lease_end).map(|(listed, lease_end)| {
                 listed.get(&cluster.to_string()).map_or(lease_end, |listed| lease_end.min(*listed))
             });
@@ -143,7 +159,7 @@ impl Confirmations {
     }
 
     pub(super) fn listed(&self, now: Now) -> Listed {
-        let entries = self.0.borrow();
+        let entries = self.entries.borrow();
         let listed = entries.iter().filter_map(|(cluster, entry)| {
             let time = entry.confirmation.listed_time(now.instant)?;
             Some((cluster.to_string(), now.on_wall_clock(time)))
@@ -164,10 +180,34 @@ impl Confirmations {
         clusters.any(|cluster| differs_at(cluster, now.wall) || differs_at(cluster, soon))
     }
 
+    /// Stays pending while `lease` lists no cluster, and there is none to list.
+    pub(super) async fn while_steady(&self, lease: &Lease) {
+        if listed_on(lease).is_none_or(|listed| !listed.is_empty()) {
+            return;
+        }
+        let listed_from = |entry: &Entry| match entry.confirmation.state.get() {
+            Confirmed::Until(end) => Some(end),
+            Confirmed::Deadline(_) => Some(Instant::now()),
+            Confirmed::StatusIsUnknown => None,
+        };
+        let first = self.entries.borrow().values().filter_map(listed_from).min();
+        match first {
+            Some(first) => _ = timeout_at(first, self.changed.notified()).await,
+            None => self.changed.notified().await,
+        }
+    }
+
+    /// Completes once the shard has a cluster.
+    pub(super) async fn has_clusters(&self) {
+        while self.entries.borrow().is_empty() {
+            self.changed.notified().await;
+        }
+    }
+
     /// From here and not from the clusters' tasks, because those may be what is stuck.
     pub(super) fn export(&self, is_held: bool) {
         let now = Instant::now();
-        for (cluster, entry) in self.0.borrow_mut().iter_mut() {
+        for (cluster, entry) in self.entries.borrow_mut().iter_mut() {
             if !is_held || entry.confirmation.holds(now) {
                 entry.series = None;
             } else if entry.series.is_none() {
@@ -264,6 +304,37 @@ mod tests {
             confirmation.set(confirmed);
             let stored = lease(0, &Vec::from_iter(stored.map(|second| ("a", second))));
             assert_eq!(confirmations.differ_from(&stored, now()), differs, "{confirmed:?} {stored:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_lease_is_looked_at_again_as_soon_as_it_could_mislead() {
+        type Change = fn(&Confirmations, &Confirmation);
+        fn after(seconds: u64) -> Instant {
+            Instant::now() + Duration::from_secs(seconds)
+        }
+        let cases: [(&str, &[(&str, i64)], Change, u64); 6] = [
+            ("nothing renews it", &[], |_, _| {}, 60),
+            ("a renewal", &[], |_, own| own.set(Confirmed::Until(after(90))), 60),
+            ("an earlier end", &[], |_, own| own.set(Confirmed::Until(after(9))), 5),
+            ("a deadline", &[], |_, own| own.end_by(after(90)), 5),
+            ("a new cluster", &[], |all, _| _ = all.entry(&Key::new("ns", "b"), true), 5),
+            ("it is still listed", &[("a", 9)], |_, _| {}, 0),
+        ];
+        for (case, listed, change, seconds) in cases {
+            let ((confirmations, confirmation), stored) = (shard(), lease(0, listed));
+            confirmation.set(Confirmed::Until(after(60)));
+            confirmations.changed.notified().await;
+            let started = Instant::now();
+            let change_later = async {
+                tokio::time::sleep_until(after(5)).await;
+                change(&confirmations, &confirmation);
+            };
+            let wait = async {
+                confirmations.while_steady(&stored).await;
+                started.elapsed().as_secs()
+            };
+            assert_eq!(tokio::join!(wait, change_later).0, seconds, "{case}");
         }
     }
 }

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures::future::LocalBoxFuture;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
@@ -14,14 +15,14 @@ use kube::ResourceExt;
 use plimsoll_api::annotations::{MANAGED_BY, PLIMSOLL};
 use serde_json::json;
 use tokio::sync::watch;
-use tokio::time::{Instant, Interval, MissedTickBehavior, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::LeaseTerm;
 use super::lease::{duration_of, holder_of, term_length};
 use crate::k8s::{Action, Client, Driver, Error, Reconciler, Tracked, batching, path};
 
 const FIELD_MANAGER: &str = "plimsoll-lease";
-/// The content changes with time alone, so it is polled.
+/// The content can change with time alone, so it is polled while it may.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Who we are to other replicas.
@@ -55,6 +56,11 @@ pub trait LeaseContent {
     fn is_outdated(&self, _stored: &Lease) -> bool {
         false
     }
+
+    /// Stays pending for as long as `stored` is sure not to be outdated, which spares a fleet at rest the polling.
+    fn while_steady<'a>(&'a self, _stored: &'a Lease) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
 }
 
 /// When a Lease was last seen to change.
@@ -81,14 +87,8 @@ pub struct Holder<'a> {
 impl Holder<'_> {
     pub async fn run(self) {
         let driver = Driver::new("lease").max_backoff(self.identity.lease_duration / 3);
-        let mut poll = tokio::time::interval_at(batching::next_tick(POLL_INTERVAL), POLL_INTERVAL);
-        poll.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let mut reconciler = LeaseReconciler {
-            holder: self,
-            last_change: LastChange::default(),
-            renew_at: Instant::now(),
-            poll,
-        };
+        let mut reconciler =
+            LeaseReconciler { holder: self, last_change: LastChange::default(), renew_at: Instant::now() };
         driver.run_until_stopped(&mut reconciler).await;
     }
 
@@ -131,7 +131,6 @@ struct LeaseReconciler<'a> {
     holder: Holder<'a>,
     last_change: LastChange,
     renew_at: Instant,
-    poll: Interval,
 }
 
 impl Reconciler for LeaseReconciler<'_> {
@@ -170,7 +169,10 @@ impl Reconciler for LeaseReconciler<'_> {
                 return std::future::pending().await;
             }
             loop {
-                self.poll.tick().await;
+                if let Some((stored, end)) = stored.as_ref().zip(term.deadline()) {
+                    _ = timeout_at(end, content.while_steady(stored)).await;
+                }
+                sleep_until(batching::next_tick(POLL_INTERVAL)).await;
                 if !term.is_held() || stored.as_ref().is_some_and(|stored| content.is_outdated(stored)) {
                     return;
                 }

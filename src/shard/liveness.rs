@@ -8,8 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::lease::{Listed, UNCONFIRMED, UNSERVED, holder_of, listed_on};
-use super::{Cause, Unserved};
+use super::{Cause, Unserved, unserved};
 use crate::k8s::{Key, sha256};
+
+/// The copy is one annotation, which the API server limits to 256 KiB. Escapes and the Leases take the rest.
+const MAX_BYTES_IN_LISTS: usize = 160 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -36,6 +39,21 @@ fn rewrite(
     if let Some(stored) = annotations.get_mut(UNSERVED).filter(|stored| !stored.is_empty()) {
         let all = serde_json::from_str::<Vec<Unserved>>(stored).ok();
         *stored = json!(all.map(|all| Vec::from_iter(all.into_iter().filter_map(source)))).to_string();
+    }
+}
+
+/// Replaces the longest lists by ones that confirm nothing, until the rest fit.
+fn shorten(leases: &mut [Lease]) {
+    let annotations = leases.iter_mut().flat_map(Lease::annotations_mut);
+    let mut lists =
+        Vec::from_iter(annotations.filter(|(key, _)| [UNCONFIRMED, UNSERVED].contains(&key.as_str())));
+    lists.sort_by_key(|(_, list)| list.len());
+    let mut bytes = 0;
+    for (key, list) in lists {
+        bytes += list.len();
+        if bytes > MAX_BYTES_IN_LISTS {
+            *list = if key == UNSERVED { json!([unserved::too_many()]) } else { json!(null) }.to_string();
+        }
     }
 }
 
@@ -75,6 +93,7 @@ impl RedactedLeases {
         };
         let mut all = Vec::from_iter(leases.map(redact));
         all.sort_by_key(|lease| lease.metadata.name.clone());
+        shorten(&mut all);
         Self(all)
     }
 
@@ -140,4 +159,25 @@ fn a_team_learns_of_a_namesake_and_of_a_cluster_that_the_writer_has_not_seen() {
     let redacted = RedactedLeases::of([&lease].into_iter(), |key| (*key == prod).then(|| "1".into()));
     let restored = redacted.restore("ours", [(prod, "1".into()), (new, "2".into())].into_iter()).remove(0);
     assert_eq!(restored.annotations(), lease.annotations());
+}
+
+#[test]
+fn a_copy_that_would_be_too_large_confirms_less() {
+    let shard = |clusters: usize| {
+        let keys = (0..clusters).map(|n| Key::new("ours", format!("c{n}")));
+        let listed = Listed::from_iter(
+            keys.clone().map(|key| (key.to_string(), "2027-01-01T00:00:00.123456789Z".parse().unwrap())),
+        );
+        let missed = Vec::from_iter(keys.map(|key| Unserved::new(&key, "kamaji", Cause::NoHostedCluster)));
+        let annotations =
+            json!({UNCONFIRMED: json!(listed).to_string(), UNSERVED: unserved::to_annotation(missed)});
+        serde_json::from_value::<Lease>(json!({"metadata": {"annotations": annotations}})).unwrap()
+    };
+    let leases = Vec::from_iter([1].into_iter().chain([4000; 15]).map(shard));
+    let redacted = RedactedLeases::of(leases.iter(), |_| None);
+    assert!(json!(redacted).to_string().len() < 220 << 10);
+
+    let restored = redacted.restore("theirs", std::iter::empty());
+    assert_eq!([&restored[0], &restored[15]].map(listed_on), [Some(Listed::new()), None]);
+    assert_eq!(restored[15].annotations()[UNSERVED], json!([unserved::too_many()]).to_string());
 }

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
@@ -23,8 +24,7 @@ use crate::k8s::{Index, Key, batching, path, write};
 use crate::telemetry::series::{Gauge, Series};
 
 /// At the start, the Leases that unlock work go first.
-const IDLE_SHARD_DELAY: Duration = Duration::from_millis(250);
-const METRICS_INTERVAL: Duration = Duration::from_secs(1);
+const IDLE_SHARD_DELAY: Duration = Duration::from_secs(1);
 
 static OWNED: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     prometheus::register_int_gauge_vec!(
@@ -90,25 +90,31 @@ impl LeaseContent for ShardContent<'_> {
         self.confirmations.differ_from(stored, Now::get())
             || stored.annotations().get(UNSERVED) != Some(&self.unserved())
     }
+
+    fn while_steady<'a>(&'a self, stored: &'a Lease) -> LocalBoxFuture<'a, ()> {
+        match self.replica.discovers(self.number) {
+            true => Box::pin(async {}),
+            false => Box::pin(self.confirmations.while_steady(stored)),
+        }
+    }
 }
 
 /// A member's Lease says only that it is alive.
 struct MemberContent;
 
-impl LeaseContent for MemberContent {}
+impl LeaseContent for MemberContent {
+    fn while_steady<'a>(&'a self, _stored: &'a Lease) -> LocalBoxFuture<'a, ()> {
+        Box::pin(std::future::pending())
+    }
+}
 
 impl Replica<'_> {
     /// Runs until `stop` completes, and then hands everything back.
-    pub async fn run(&self, has_work: [bool; SHARDS], stop: impl Future<Output = ()>) {
+    pub async fn run(&self, stop: impl Future<Output = ()>) {
         let claims: [_; SHARDS] = std::array::from_fn(|_| watch::Sender::new(Claim::Yield));
         let membership = watch::Sender::new(Claim::Hold);
 
-        let holders = (0..SHARDS).map(async |shard| {
-            if !has_work[shard] {
-                sleep(IDLE_SHARD_DELAY).await;
-            }
-            self.hold_shard(shard, claims[shard].subscribe()).await;
-        });
+        let holders = (0..SHARDS).map(|shard| self.hold_shard(shard, claims[shard].subscribe()));
         // Unlike `join_all`, it polls only the holder that was woken.
         let holders = FuturesUnordered::from_iter(holders).count();
         let claim_until_stopped = async {
@@ -120,8 +126,21 @@ impl Replica<'_> {
         tokio::join!(biased; claim_until_stopped, holders, self.hold_membership(membership.subscribe()));
     }
 
-    async fn hold_shard(&self, number: usize, claim: watch::Receiver<Claim>) {
+    fn discovers(&self, shard: usize) -> bool {
+        (self.unserved)(shard).is_some()
+    }
+
+    async fn hold_shard(&self, number: usize, mut claim: watch::Receiver<Claim>) {
         let shard = &self.shards[number];
+        // Until it is held, any shard could hide a cluster that has yet to be discovered.
+        if !self.discovers(number) {
+            tokio::select! {
+                biased;
+                () = shard.confirmations.has_clusters() => {}
+                _ = claim.wait_for(|claim| *claim == Claim::Resign) => {}
+                () = sleep(IDLE_SHARD_DELAY) => {}
+            }
+        }
         let holder = Holder {
             identity: self.identity,
             lease: self.leases.track(&self.scope.shard_lease(number)),
@@ -160,7 +179,8 @@ impl Replica<'_> {
             let now = Instant::now();
             let mut members = vec![self.identity.name.clone()];
             let mut abandoned = None;
-            let mut wake_at = batching::next_tick(METRICS_INTERVAL);
+            // For the metrics, in case no Lease can be written.
+            let mut wake_at = batching::next_tick(self.identity.lease_duration / 3);
             for lease in &others {
                 let expiry = last_changes.entry(lease.name_any()).or_default().expiry(lease);
                 if expiry + self.identity.lease_duration <= now {

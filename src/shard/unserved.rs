@@ -70,10 +70,14 @@ impl Unserved {
     }
 }
 
+pub(super) fn too_many() -> Unserved {
+    Unserved::new(&Key::default(), "", Cause::TooMany)
+}
+
 pub(super) fn to_annotation(mut all: Vec<Unserved>) -> String {
     if all.len() > MAX_LISTED {
         all.truncate(MAX_LISTED);
-        all.push(Unserved::new(&Key::default(), "", Cause::TooMany));
+        all.push(too_many());
     }
     serde_json::to_string(&all).unwrap_or_default()
 }
