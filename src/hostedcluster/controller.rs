@@ -10,6 +10,7 @@ use plimsoll_api::{HostedCluster, HostedControlPlane};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::settled::Settled;
 use super::status::{self, Outcome};
 use super::trust::{self, Observer, Stored};
 use super::{Evidence, FleetInputs, OwnerLabels, Resolved, events, judge, metrics, placement};
@@ -17,13 +18,14 @@ use crate::hcco::enforcement::arming::requested_in;
 use crate::hcco::{Environment, FreshUntil, Freshness, FreshnessTracker, Staleness, WRITE_TIMEOUT};
 use crate::k8s::events::{Event, EventRecorder};
 use crate::k8s::{Action, Driver, Error, HealthChanges, Key, Reconciler, Tracked, WatchHealth, batching};
+use crate::kubelet::Minor;
 use crate::mode::{for_viewers, stored_inherited};
 use crate::settings::Notice;
 use crate::shard::lease::Coverage;
 use crate::shard::{Confirmation, Confirmed};
 use crate::telemetry::series::Series;
 use crate::verdict::Reason;
-use crate::waves::FollowedWaves;
+use crate::waves::{ClusterWaves, FollowedWaves};
 
 const FIELD_MANAGER: &str = "plimsoll-hcp";
 /// Most guests answer, and most changes are stored, within this. That spares a write that says "waiting".
@@ -65,6 +67,7 @@ impl StatusController<'_> {
             unsent_since: None,
             last_rollback: None,
             notices: Vec::new(),
+            settled: None,
         };
         // An async function would also keep room for `self`, twice, in every cluster's task.
         async move { tokio::join!(Driver::new("hcp").run(&mut reconciler), sender).0 }
@@ -84,6 +87,7 @@ struct StatusReconciler<'a> {
     last_rollback: Option<DateTime<Utc>>,
     /// Those that have had their Event.
     notices: Vec<Notice>,
+    settled: Option<Box<Settled>>,
 }
 
 impl Reconciler for StatusReconciler<'_> {
@@ -98,7 +102,6 @@ impl Reconciler for StatusReconciler<'_> {
         self.inputs.freshness.mark_seen();
         let send_down_error = self.inputs.send_down_error.borrow_and_update().clone();
         let Some(hc) = self.inputs.hc.read() else { return Ok(Action::await_change()) };
-        self.record_notices(&hc);
 
         let placement = &placement::find(mode, &hc, self.inputs.hcp.index());
         let stored =
@@ -106,15 +109,23 @@ impl Reconciler for StatusReconciler<'_> {
         let management = self.management_at(now);
         let report = management.and(self.inputs.freshness.at(now));
         let resolved = self.inputs.fleet.read(&hc, placement.live(), wall_clock);
+        let is_current = report.freshness == Freshness::Current && send_down_error.is_none();
+        let settled =
+            self.settled.take().filter(|settled| is_current && settled.has_inputs(&hc, placement, &resolved));
+        if let Some(action) = settled.and_then(|settled| self.confirm_again(settled, &hc, report.until?, now))
+        {
+            return Ok(action.requeue_at(resolved.review_at(wall_clock)));
+        }
+
+        self.record_notices(&hc);
         let observer = Observer::Manager {
             freshness: &report.freshness,
             resolved: &resolved,
             send_down_error: send_down_error.as_ref(),
         };
         let mut evidence = trust::decide(stored, observer, wall_clock);
-        let waves = self.inputs.waves.as_mut().map(|waves| waves.read(hc.labels(), evidence.running_minor()));
         let waves_expire_at;
-        (evidence.waves, waves_expire_at) = waves.unwrap_or_default();
+        (evidence.waves, waves_expire_at) = self.read_waves(&hc, evidence.running_minor());
 
         let outcome = self.outcome(stored, &evidence, &resolved, &report.freshness);
         let wanted = status::next(stored, &outcome, |type_| environment.reports(type_), wall_clock);
@@ -150,6 +161,9 @@ impl Reconciler for StatusReconciler<'_> {
             return Ok(action.wrote(wrote).requeue_after(REWRITE_DELAY));
         }
         self.differs_since = None;
+        if is_current && wanted == hc.object && self.unsent_since.is_none() {
+            self.settled = Settled::new(&hc, placement, resolved, &evidence).map(Box::new);
+        }
         Ok(action.wrote(wrote))
     }
 
@@ -175,6 +189,27 @@ impl StatusReconciler<'_> {
                 until: None,
             },
         }
+    }
+
+    fn read_waves(&mut self, hc: &HostedCluster, running: Option<Minor>) -> (ClusterWaves, Option<Instant>) {
+        self.inputs.waves.as_mut().map(|waves| waves.read(hc.labels(), running)).unwrap_or_default()
+    }
+
+    /// `None` if the cluster must be judged after all. The guard has to learn of a confirmation that comes back.
+    fn confirm_again(
+        &mut self,
+        settled: Box<Settled>,
+        hc: &HostedCluster,
+        until: Instant,
+        now: Instant,
+    ) -> Option<Action> {
+        let (waves, waves_expire_at) = self.read_waves(hc, settled.running_minor);
+        if waves != settled.waves || !self.inputs.confirmation.holds(now) {
+            return None;
+        }
+        self.inputs.confirmation.set(Confirmed::Until(until));
+        self.settled = Some(settled);
+        Some(Action::await_change().requeue_at(waves_expire_at).requeue_at(time_to_confirm_again(now, until)))
     }
 
     fn record_notices(&mut self, hc: &HostedCluster) {

@@ -70,7 +70,7 @@ impl PoolInputs {
 }
 
 /// What they say of one cluster now, and so what its control plane should hold.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Resolved {
     pub pools: Option<Pools>,
     pub inherited: Inherited,

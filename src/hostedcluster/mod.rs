@@ -14,6 +14,7 @@ pub mod placement;
 mod policy_effect;
 pub mod policy_status;
 pub mod send_down;
+mod settled;
 mod status;
 pub mod trust;
 
