@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use super::groupings::SharedGroupings;
 use super::{FAKE_OS_IMAGE, SlimNode};
 use crate::k8s::decode::parse;
-use crate::k8s::{Client, Decoder, Error, Selector, Watcher, path};
+use crate::k8s::{Client, Decoder, Error, SMALL_PAGE_SIZE, Selector, Watcher, path};
 use crate::kubelet::Bucket;
 use crate::kubelet::pool_census::Grouping;
 use crate::providers::{grouping_of_node, skew_limit_of};
@@ -80,6 +80,7 @@ pub struct NodeDecoder {
     keep_details: bool,
     pool_label: Option<String>,
     lists_metadata: bool,
+    may_be_small: bool,
     groupings: SharedGroupings,
 }
 
@@ -143,12 +144,18 @@ impl NodeDecoder {
             keep_details,
             pool_label: None,
             lists_metadata: false,
+            may_be_small: true,
             groupings: Default::default(),
         }
     }
 
     pub fn with_pool_label(self, pool_label: Option<String>) -> Self {
         Self { pool_label, ..self }
+    }
+
+    /// `nodes` is how many the guest had when it was last read.
+    pub fn expecting(self, nodes: usize) -> Self {
+        Self { may_be_small: nodes <= SMALL_PAGE_SIZE, ..self }
     }
 
     /// For a list that gives each node's pool, at several times the cost.
@@ -242,7 +249,7 @@ impl Decoder for NodeDecoder {
 
     /// Most guests fit in it, and so need no second list for their pools.
     fn small_page_query(&self, path: &str) -> String {
-        self.query(path, true)
+        self.query(path, self.may_be_small)
     }
 
     fn envelope(&mut self, json: &[u8], complete: bool) -> Result<(), Error> {

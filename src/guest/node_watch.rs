@@ -51,7 +51,7 @@ impl NodeWatch {
         Self {
             client: client.clone(),
             reachability: reachability.clone(),
-            decoder,
+            decoder: decoder.expecting(stored.map_or(0, |stored| stored.total() as usize)),
             state: watch::Sender::new(NodeState::new(stored, samples.clone(), reads_pools)),
             reads_pools,
             memory: client.reserve_cache_memory(),

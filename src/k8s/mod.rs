@@ -59,4 +59,4 @@ pub use reflector::{AnyReflector, CacheState, Reflector};
 pub use selector::{InvalidSelector, Selector};
 pub use tls::crypto_provider;
 pub use watch_health::{HealthChanges, WatchHealth};
-pub use watcher::{Change, Decoder, MAX_ITEMS, Timing, Watcher, last_state};
+pub use watcher::{Change, Decoder, MAX_ITEMS, SMALL_PAGE_SIZE, Timing, Watcher, last_state};

@@ -21,7 +21,8 @@ const MAX_PAGES: usize = 1000;
 const PAGE_SIZE: usize = 2500;
 /// While the cache may still answer, pages are small, so that little is read twice. The third makes up
 /// for them, and ends a guest of 5,000 nodes, the most that Kubernetes supports.
-const FIRST_PAGE_SIZES: [usize; 3] = [250, 750, 4000];
+const FIRST_PAGE_SIZES: [usize; 3] = [SMALL_PAGE_SIZE, 750, 4000];
+pub const SMALL_PAGE_SIZE: usize = 250;
 /// No object has this name, so the reply is tiny.
 const STORAGE_CHECK: &str = "plimsoll-storage-check";
 /// As after etcd has been restored under a running server.

@@ -23,7 +23,7 @@ pub use self::decoder::Decoder;
 pub(super) use self::framing::Lines;
 pub use self::history::last_state;
 use self::list::List;
-pub use self::list::MAX_ITEMS;
+pub use self::list::{MAX_ITEMS, SMALL_PAGE_SIZE};
 use self::position::{Versioned, usable};
 use super::client::skim;
 use super::memory::Reservation;
