@@ -10,7 +10,6 @@ use tokio::time::Instant;
 
 use super::SlimNode;
 use super::api_servers::{ServerVersion, VersionSamples};
-use super::groupings::Groupings;
 use super::node::NodeRecord;
 use super::readiness::Readiness;
 use super::skew_limits::SkewLimits;
@@ -44,7 +43,6 @@ pub struct NodeState {
     pub is_interrupted: bool,
     /// How often they have been listed after that. Each time, the API server may be a new one.
     pub recoveries: u32,
-    groupings: Groupings,
     /// Outlives the connection.
     api_servers: Rc<RefCell<VersionSamples>>,
     version: VersionState,
@@ -100,17 +98,17 @@ impl NodeState {
 
     /// `None` until the nodes' metadata has been read.
     pub fn pool_groups(&self) -> Option<Vec<PoolGroup>> {
-        self.groupings.count(&self.counts).filter(|_| self.is_current())
+        self.is_current().then(|| self.counts.pool_groups())?
     }
 
     /// Only once there is a census, which must never wait for the metadata.
     pub(super) fn needs_metadata(&self) -> bool {
-        self.is_current() && !self.is_interrupted && !self.groupings.is_complete(&self.counts)
+        self.is_current() && !self.is_interrupted && !self.counts.has_all_groupings()
     }
 
     pub(super) fn add_metadata(&mut self, nodes: Vec<NodeRecord>) {
         for node in nodes {
-            self.groupings.set_if_absent(&self.counts, &node.name, node.grouping.unwrap_or_default());
+            self.counts.set_grouping_if_absent(&node.name, node.grouping.unwrap_or_default());
         }
     }
 
@@ -128,9 +126,8 @@ impl NodeState {
                     self.readiness.report_now(self.counts.counted());
                 }
                 let readiness_changed = self.settle_readiness(now);
-                let pool_changed = node
-                    .grouping
-                    .is_some_and(|grouping| self.groupings.set(&self.counts, &node.name, grouping));
+                let pool_changed =
+                    node.grouping.is_some_and(|grouping| self.counts.set_grouping(&node.name, grouping));
                 match node.detail.filter(|detail| self.nodes.get(&node.name) != Some(detail)) {
                     Some(detail) => {
                         self.nodes.insert(node.name, detail);
@@ -141,7 +138,6 @@ impl NodeState {
             }
             Change::Deleted(node) => {
                 self.nodes.remove(&node.name);
-                self.groupings.take(&node.name);
                 self.skew_limits.set(&node.name, None);
                 self.readiness.set(&node.name, false);
                 let was_known = self.counts.remove(&node.name);
@@ -158,23 +154,22 @@ impl NodeState {
     }
 
     fn replace_nodes(&mut self, nodes: Vec<NodeRecord>, now: Instant) {
-        self.counts = nodes.iter().map(|node| (&node.name, node.bucket)).collect();
+        self.counts.replace(nodes.iter().map(|node| (node.name.as_str(), node.bucket)));
+        // After a gap in the watch, any label may have changed.
+        if self.is_interrupted {
+            self.counts.forget_groupings();
+        }
         self.skew_limits = SkewLimits::default();
         self.readiness = Readiness::default();
         for node in &nodes {
             self.skew_limits.set(&node.name, node.skew_limit);
             self.readiness.set(&node.name, node.is_not_ready);
+            if let Some(grouping) = &node.grouping {
+                self.counts.set_grouping(&node.name, grouping.clone());
+            }
         }
         self.readiness.report_now(self.counts.counted());
         self.awaits_pools |= self.reads_pools && self.is_interrupted;
-        let mut known = std::mem::take(&mut self.groupings);
-        for node in &nodes {
-            // After a gap in the watch, any label may have changed.
-            let kept = || known.take(&node.name).filter(|_| !self.is_interrupted);
-            if let Some(grouping) = node.grouping.clone().or_else(kept) {
-                self.groupings.set(&self.counts, &node.name, grouping);
-            }
-        }
         self.nodes = nodes.into_iter().filter_map(|node| Some((node.name, node.detail?))).collect();
         let may_be_new_server = self.is_interrupted && self.version == VersionState::Confirmed;
         if self.version == VersionState::NotAsked || may_be_new_server {

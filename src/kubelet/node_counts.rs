@@ -1,11 +1,13 @@
-//! Node counts by version, and with them the oldest kubelet, kept up to date one event at a time.
+//! Node counts by version and by pool, and with them the oldest kubelet, kept up to date one event at a time.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 
 use plimsoll_api::Version;
 use plimsoll_api::census::{KubeletCensus, MAX_NAMES, MAX_VERSIONS, NodeGroup, VersionGroup};
+
+use super::pool_census::{self, Grouping, PoolGroup};
 
 /// Where a node is counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,12 +28,21 @@ impl Bucket {
     }
 }
 
-/// A heartbeat costs one hash lookup, and a change two ordered inserts.
+/// A fleet keeps one for each of its nodes, so it is small.
+#[derive(Debug, PartialEq)]
+struct Node {
+    bucket: Bucket,
+    /// `None` until its metadata has been read.
+    grouping: Option<Rc<Grouping>>,
+}
+
+/// An event costs a hash lookup, and a census one pass over the nodes.
 #[derive(Debug, Default, PartialEq)]
 pub struct NodeCounts {
-    nodes: HashMap<Rc<str>, Bucket>,
-    /// Ordered, so that the names in a census depend on the nodes and not on the order of events.
-    buckets: BTreeMap<Bucket, BTreeSet<Rc<str>>>,
+    nodes: HashMap<Rc<str>, Node>,
+    excluded: usize,
+    /// How many have a grouping.
+    grouped: usize,
     /// The sum of the names' hashes.
     names_digest: u64,
 }
@@ -43,34 +54,67 @@ fn hash(name: &str) -> u64 {
 impl NodeCounts {
     /// Returns whether anything changed.
     pub fn set(&mut self, name: &str, bucket: Bucket) -> bool {
-        if self.nodes.get(name) == Some(&bucket) {
-            return false;
+        let was = self.nodes.get_mut(name).map(|node| std::mem::replace(&mut node.bucket, bucket));
+        if was.is_none() {
+            self.names_digest = self.names_digest.wrapping_add(hash(name));
+            self.nodes.insert(name.into(), Node { bucket, grouping: None });
         }
-        self.remove(name);
-        self.names_digest = self.names_digest.wrapping_add(hash(name));
-        let name: Rc<str> = name.into();
-        self.buckets.entry(bucket).or_default().insert(name.clone());
-        self.nodes.insert(name, bucket);
-        true
+        self.excluded += usize::from(bucket == Bucket::Excluded);
+        self.excluded -= usize::from(was == Some(Bucket::Excluded));
+        was != Some(bucket)
     }
 
     /// Returns whether the node was there.
     pub fn remove(&mut self, name: &str) -> bool {
-        let Some(bucket) = self.nodes.remove(name) else { return false };
+        let Some(node) = self.nodes.remove(name) else { return false };
         self.names_digest = self.names_digest.wrapping_sub(hash(name));
-        if self.buckets.get_mut(&bucket).is_some_and(|names| names.remove(name) && names.is_empty()) {
-            self.buckets.remove(&bucket);
-        }
+        self.excluded -= usize::from(node.bucket == Bucket::Excluded);
+        self.grouped -= usize::from(node.grouping.is_some());
         true
     }
 
-    /// The node's name as it is kept here, for sharing.
-    pub fn name(&self, name: &str) -> Option<&Rc<str>> {
-        self.nodes.get_key_value(name).map(|(name, _)| name)
+    /// Takes in a whole list. The nodes that stay keep their groupings, and are not allocated again.
+    pub fn replace<'a>(&mut self, listed: impl Iterator<Item = (&'a str, Bucket)> + Clone) {
+        if !self.nodes.is_empty() {
+            let names: HashSet<&str> = listed.clone().map(|(name, _)| name).collect();
+            let gone = Vec::from_iter(self.names().filter(|name| !names.contains(&***name)).cloned());
+            gone.iter().for_each(|name| _ = self.remove(name));
+        }
+        listed.for_each(|(name, bucket)| _ = self.set(name, bucket));
+        self.nodes.shrink_to_fit();
     }
 
-    pub fn bucket(&self, name: &str) -> Option<Bucket> {
-        self.nodes.get(name).copied()
+    /// Returns whether anything changed. A node that is not here has been deleted.
+    pub fn set_grouping(&mut self, name: &str, grouping: Rc<Grouping>) -> bool {
+        let Some(node) = self.nodes.get_mut(name) else { return false };
+        let was = node.grouping.replace(grouping);
+        self.grouped += usize::from(was.is_none());
+        was != node.grouping
+    }
+
+    /// For a list that ran beside the watch, and so may be older than an event.
+    pub fn set_grouping_if_absent(&mut self, name: &str, grouping: Rc<Grouping>) {
+        if self.nodes.get(name).is_some_and(|node| node.grouping.is_none()) {
+            self.set_grouping(name, grouping);
+        }
+    }
+
+    pub fn forget_groupings(&mut self) {
+        self.nodes.values_mut().for_each(|node| node.grouping = None);
+        self.grouped = 0;
+    }
+
+    pub fn has_all_groupings(&self) -> bool {
+        self.grouped == self.len()
+    }
+
+    /// `None` until every node's metadata has been read.
+    pub fn pool_groups(&self) -> Option<Vec<PoolGroup>> {
+        let with_versions = self.nodes.values().filter_map(|node| match node.bucket {
+            Bucket::Version(version) => Some((version, node.grouping.as_deref()?)),
+            _ => None,
+        });
+        self.has_all_groupings().then(|| pool_census::count(with_versions))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &Rc<str>> {
@@ -88,7 +132,7 @@ impl NodeCounts {
 
     /// All but the excluded.
     pub fn counted(&self) -> usize {
-        self.len() - self.buckets.get(&Bucket::Excluded).map_or(0, BTreeSet::len)
+        self.len() - self.excluded
     }
 
     /// The counts. Settings and API server versions are the caller's to add.
@@ -102,13 +146,23 @@ impl NodeCounts {
     }
 
     fn census_of_at_most(&self, max_versions: usize) -> KubeletCensus {
-        let group = |names: &BTreeSet<Rc<str>>| NodeGroup {
-            count: names.len() as u32,
-            names: names.iter().take(MAX_NAMES).map(ToString::to_string).collect(),
+        // The first names in order, so that a census depends on the nodes and not on the order of events.
+        let mut buckets: BTreeMap<Bucket, (u32, BTreeSet<&str>)> = BTreeMap::new();
+        for (name, node) in &self.nodes {
+            let (count, names) = buckets.entry(node.bucket).or_default();
+            *count += 1;
+            names.insert(name);
+            if names.len() > MAX_NAMES {
+                names.pop_last();
+            }
+        }
+        let group = |(count, names): &(u32, BTreeSet<&str>)| NodeGroup {
+            count: *count,
+            names: names.iter().map(ToString::to_string).collect(),
         };
-        let special = |bucket| self.buckets.get(&bucket).map(group).unwrap_or_default();
-        let mut versions = self.buckets.iter().filter_map(|(bucket, names)| match bucket {
-            Bucket::Version(version) => Some(VersionGroup { version: *version, nodes: group(names) }),
+        let special = |bucket| buckets.get(&bucket).map(group).unwrap_or_default();
+        let mut versions = buckets.iter().filter_map(|(bucket, nodes)| match bucket {
+            Bucket::Version(version) => Some(VersionGroup { version: *version, nodes: group(nodes) }),
             _ => None,
         });
 
@@ -149,6 +203,32 @@ mod tests {
         ]
     }
 
+    #[test]
+    fn a_list_of_metadata_never_undoes_an_event_or_brings_back_a_node() {
+        let mut counts: NodeCounts =
+            ["a", "b"].map(|name| (name, Bucket::of("1.33.0"))).into_iter().collect();
+        let [old, new] = ["old", "new"].map(|pool| Rc::new(Grouping::new(Some(pool), "")));
+        let pools = |counts: &NodeCounts| {
+            let groups = counts.pool_groups()?.into_iter();
+            Some(
+                Vec::from_iter(
+                    groups.map(|group| format!("{} in {}", group.count, group.grouping.pool.unwrap())),
+                )
+                .join(", "),
+            )
+        };
+        assert!(counts.set_grouping("a", new.clone()) && !counts.set_grouping("a", new));
+        assert_eq!(pools(&counts), None);
+        for name in ["a", "b", "deleted"] {
+            counts.set_grouping_if_absent(name, old.clone());
+        }
+        assert_eq!(pools(&counts).unwrap(), "1 in new, 1 in old");
+        counts.replace([("b", Bucket::of("1.34.0"))].into_iter());
+        assert_eq!(pools(&counts).unwrap(), "1 in old");
+        counts.forget_groupings();
+        assert_eq!(pools(&counts), None);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4980), failure_persistence: None, ..ProptestConfig::default() })]
 
@@ -175,8 +255,10 @@ mod tests {
             versions.dedup();
             let unlisted: Vec<Version> = if versions.len() > 32 { versions.drain(31..versions.len() - 1).collect() } else { vec![] };
 
-            let rebuilt: NodeCounts = truth.keys().map(|name| (name, Bucket::Excluded)).collect();
-            prop_assert_eq!(counts.names_digest(), rebuilt.names_digest());
+            let mut relisted: NodeCounts = (60..180).map(|node| (format!("node-{node}"), Bucket::Excluded)).collect();
+            relisted.replace(truth.iter().map(|(name, bucket)| (name.as_str(), *bucket)));
+            prop_assert_eq!(&counts, &relisted);
+            prop_assert_eq!(counts.counted(), truth.len() - group(Bucket::Excluded).count as usize);
 
             let census = counts.census();
             prop_assert_eq!((census.oldest, census.newest), (versions.first().copied(), versions.last().copied()));
