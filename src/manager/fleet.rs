@@ -24,6 +24,7 @@ use crate::k8s::optional::{ApiDiscovery, ClusterIndex};
 use crate::k8s::{Index, Key, PriorityClients, Proxies, path};
 use crate::mode::{self, Choice};
 use crate::settings::Enforcement;
+use crate::settings::policy::KUBELET_POLICY;
 use crate::shard::lease::{self, Scope};
 use crate::shard::{Confirmations, Identity, LeaseTerm, RedactedLeases, Replica, SHARDS, Shard};
 
@@ -56,13 +57,19 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
             are_all: options.has_only_own_secrets,
         }),
     };
-    let Some(environment) = common.unless_stopped(common.environment(source)).await.transpose()? else {
-        return Ok(());
+    let is_on = |gate| common.gates.is_enabled(gate);
+    let api_discovery =
+        ApiDiscovery::new(&common.management, optional_kinds::NOTICED_WITHIN.min(common.grace / 4));
+    let environment = tokio::select! {
+        biased;
+        () = common.stopped() => return Ok(()),
+        environment = common.environment(source) => environment?,
+        // Otherwise the first verdict would wait for these requests after those for the CRDs.
+        never = api_discovery.prefetch(&KUBELET_POLICY), if is_on(Gate::KubeletPolicy) => match never {},
     };
     let is_active = !environment.enabled.is_empty();
     let watches = common.watches(&environment);
     let scope = Scope::new(&options.lease_namespace, &options.namespaces);
-    let is_on = |gate| common.gates.is_enabled(gate);
     anyhow::ensure!(
         !is_on(Gate::ClusterDiscovery) || environment.mode.discovers_clusters(),
         "the ClusterDiscovery gate works only in standalone mode: HyperShift's clusters have their HostedClusters"
@@ -125,8 +132,6 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
     });
     let leases = Index::<Lease>::new();
     let [leases_changed, liveness_changed] = [Notify::new(), Notify::new()];
-    let api_discovery =
-        ApiDiscovery::new(&common.management, optional_kinds::NOTICED_WITHIN.min(common.grace / 4));
 
     let namespaces = if fleet.namespaces.is_empty() { vec![String::new()] } else { fleet.namespaces.clone() };
     let caches_filled = async || {

@@ -4,6 +4,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -70,6 +71,14 @@ impl ApiDiscovery {
             (Instant::now(), document.map(|document| Rc::new(document.unwrap_or_default())))
         };
         reply.get_or_init(ask).await.1.clone()
+    }
+
+    /// Asks once, for whoever asks about this kind's group soon after. A failure is not kept for them.
+    pub async fn prefetch<T>(&self, kind: &Kind<T>) -> Infallible {
+        if self.served(kind).await.is_err() {
+            self.replies.take();
+        }
+        std::future::pending().await
     }
 
     pub(super) async fn served<T>(&self, kind: &Kind<T>) -> Result<Served, Error> {
