@@ -68,6 +68,31 @@ fn a_viewer_sees_each_cluster_that_discovery_has_missed_until_it_is_served() {
 }
 
 #[test]
+fn a_list_that_is_cut_short_may_hide_the_namesake_of_any_cluster() {
+    let world = World::new();
+    world.nodes(&[("node", "v1.34.0")]);
+    let _cluster = world.cluster("prod", None);
+    let _manager = world.manager(&[]);
+    becomes(|| world.cli("check prod --to next").code, 0);
+
+    // Another installation's, since it would take thousands of sources to fill a real one.
+    let too_many = json!([{"namespace": "", "name": "", "provider": "", "cause": "TooMany"}]);
+    let now = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Micros, true);
+    let lease = json!({
+        "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+        "metadata": {
+            "namespace": world.namespace, "name": "full", "labels": {"plimsoll.dev/lease": "shard"},
+            "annotations": {"plimsoll.dev/namespaces": world.namespace, "plimsoll.dev/unserved": too_many.to_string()},
+        },
+        "spec": {"holderIdentity": "another", "leaseDurationSeconds": 600, "renewTime": now},
+    });
+    let lease = world.api().create(&lease).unwrap();
+    let check = world.cli("check prod --to next");
+    world.api().delete(&objects::path(&lease)).unwrap();
+    assert_contains(&check.exits(3), "than can be named");
+}
+
+#[test]
 fn neither_a_hanging_api_group_nor_a_deep_object_holds_up_another_cluster() {
     const HANGING: &str = "/apis/kamaji.clastix.io/v1alpha1";
     const LATE: &str = "/apis/cluster.x-k8s.io/v1beta2";

@@ -145,7 +145,10 @@ impl Reader {
         unserved.retain(|entry| entry.cause != Cause::NoHostedCluster || !exists(entry));
         // What cannot be named could be the one cluster that was asked for, unless that was found.
         let is_found = !clusters.is_empty() || unserved.iter().any(|entry| !entry.name.is_empty());
-        unserved.retain(|entry| !entry.name.is_empty() || self.name.is_none() || !is_found);
+        // A list that is cut short may have lost a namesake.
+        let may_be_asked_for =
+            |entry: &Unserved| self.name.is_none() || !is_found || entry.cause == Cause::TooMany;
+        unserved.retain(|entry| !entry.name.is_empty() || may_be_asked_for(entry));
         Ok((clusters, unserved))
     }
 
