@@ -31,9 +31,9 @@ const LEASES_PER_LIMIT: u32 = 8;
 const RENEWALS_PER_LIMIT: u32 = 4;
 /// A burst of changes, as at a start, shares its writes.
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
-/// Each write costs the API server a pass over the whole shard. So the larger that is, the more of the
-/// changes that can wait share one write. Otherwise a start would take quadratic time.
-const DELAY_PER_CLUSTER: Duration = Duration::from_millis(20);
+/// Each write costs the API server a pass over the whole shard. So while a large fleet is first seen, its
+/// clusters' first limits share a write this often. Otherwise that start would take quadratic time.
+const BACKLOG_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What a shard's clusters and its writer share.
 #[derive(Default)]
@@ -120,6 +120,7 @@ pub struct HeartbeatWriter<'a> {
     pub default_action: Enforcement,
     pub heartbeat: &'a Heartbeat,
     pub cluster_exists: &'a dyn Fn(&Key) -> bool,
+    pub has_backlog: &'a dyn Fn() -> bool,
     /// Whether it also speaks for HyperShift's HostedClusters that no manager has seen.
     pub covers_unjudged: bool,
 }
@@ -194,15 +195,20 @@ fn object_keys(cluster: &Key, target: &Target) -> impl Iterator<Item = String> {
         .map(|object| format!("{}/{}/{}/{}", object.group, object.kind, cluster.namespace, object.name))
 }
 
-/// Whether `wanted` only gives clusters their first limits, or says which are confirmed. No limit lasts longer for that delay.
+/// Whether `wanted` only adds clusters, gives clusters their first limits, or says which are confirmed.
+/// No limit lasts longer if that waits.
 fn keeps_known_limits(stored: &GuardHeartbeatSpec, wanted: &GuardHeartbeatSpec) -> bool {
-    stored.clusters.iter().all(|(name, was)| {
-        let has_had_limit = was.limit.minor != UNKNOWN || was.running.is_some() || was.pools.is_some();
-        wanted.clusters.get(name).cloned().is_some_and(|mut is| {
-            is.valid_until.clone_from(&was.valid_until);
-            is == *was || is.action == was.action && !has_had_limit
+    let keeps_objects = (wanted.objects.iter()).all(|(key, owner)| {
+        stored.objects.get(key).map_or(!stored.clusters.contains_key(owner), |was| was == owner)
+    });
+    keeps_objects
+        && stored.clusters.iter().all(|(name, was)| {
+            let has_had_limit = was.limit.minor != UNKNOWN || was.running.is_some() || was.pools.is_some();
+            wanted.clusters.get(name).cloned().is_some_and(|mut is| {
+                is.valid_until.clone_from(&was.valid_until);
+                is == *was || is.action == was.action && !has_had_limit
+            })
         })
-    })
 }
 
 struct HeartbeatReconciler<'a> {
@@ -238,8 +244,11 @@ impl Reconciler for HeartbeatReconciler<'_> {
         let validity = writer.lease_duration * LEASES_PER_LIMIT;
         let is_due = Instant::now() >= self.renew_at && !wanted.spec.clusters.is_empty();
         let must_write = is_due || wanted != stored;
-        let delayed_until = self.written_at + DELAY_PER_CLUSTER * stored.spec.clusters.len() as u32;
-        let may_wait = !is_due && !self.must_read && keeps_known_limits(&stored.spec, &wanted.spec);
+        let delayed_until = self.written_at + BACKLOG_INTERVAL;
+        let may_wait = !is_due
+            && !self.must_read
+            && (writer.has_backlog)()
+            && keeps_known_limits(&stored.spec, &wanted.spec);
         if must_write && may_wait && Instant::now() < delayed_until {
             return Ok(Action::await_change().requeue_at(delayed_until).requeue_at(self.renew_at));
         }
@@ -322,21 +331,22 @@ fn publish(
 }
 
 #[test]
-fn no_change_to_a_known_limit_may_wait() {
-    let shard = |entries: &[(&str, u32)]| {
-        let entries = entries.iter().enumerate().map(|(n, (action, minor))| {
-            (n.to_string(), json!({"action": action, "limit": {"minor": minor}}))
-        });
-        serde_json::from_value(json!({"clusters": serde_json::Map::from_iter(entries)})).unwrap()
-    };
-    let stored = shard(&[("Warn", 34), ("Warn", UNKNOWN)]);
-    for (wanted, may_wait) in [
-        (&[("Warn", 34), ("Warn", 35), ("Deny", 35)][..], true),
-        (&[("Warn", 33), ("Warn", 35)], false),
-        (&[("Warn", UNKNOWN), ("Warn", UNKNOWN)], false),
-        (&[("Warn", 34), ("Deny", UNKNOWN)], false),
-        (&[("Warn", 34)], false),
+fn no_change_to_a_known_limit_or_its_objects_may_wait() {
+    let entry = |action: &str, minor: u32| json!({"action": action, "limit": {"minor": minor}});
+    let stored = json!({"clusters": {"known": entry("Warn", 34), "unknown": entry("Warn", UNKNOWN)}, "objects": {"a": "known"}});
+    for (field, key, value, may_wait) in [
+        ("clusters", "new", entry("Deny", 35), true),
+        ("objects", "b", json!("new"), true),
+        ("clusters", "unknown", entry("Warn", 35), true),
+        ("clusters", "unknown", entry("Deny", UNKNOWN), false),
+        ("clusters", "known", entry("Warn", 33), false),
+        ("clusters", "known", entry("Warn", UNKNOWN), false),
+        ("objects", "b", json!("known"), false),
+        ("objects", "a", json!("new"), false),
     ] {
-        assert_eq!(keeps_known_limits(&stored, &shard(wanted)), may_wait, "{wanted:?}");
+        let mut wanted = stored.clone();
+        wanted[field][key] = value;
+        let [stored, spec] = [&stored, &wanted].map(|spec| serde_json::from_value(spec.clone()).unwrap());
+        assert_eq!(keeps_known_limits(&stored, &spec), may_wait, "{wanted}");
     }
 }

@@ -157,11 +157,12 @@ impl Reconciler for Publisher<'_> {
             asked.is_some(),
         ));
 
-        // No limit says as much as an unknown one does.
+        // No limit says as much as an unknown one does. A gap in the guard must show at once.
         let limit = |hc: &HostedCluster| hc.annotations().get(UPGRADE_LIMIT).cloned();
         if self.clients.has_backlog()
             && limit(&hc).is_none()
             && limit(&wanted).is_some_and(|limit| limit == NO_KNOWN_LIMIT)
+            && Protection::of(&wanted, asked, parts.as_ref()).is_some_and(|shown| shown.state() == "Guarded")
         {
             return Ok(action.requeue_after(BACKLOG_DELAY));
         }
