@@ -43,3 +43,46 @@ impl Settled {
             && self.resolved == *resolved
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hostedcluster::trust::Observer;
+    use crate::hostedcluster::trust::tests::Fixture;
+    use crate::mode::Mode;
+    use crate::shard::lease::Coverage;
+
+    fn at_revisions(hc: &str, hcp: &str) -> Fixture {
+        let mut cluster = Fixture::new(Mode::Standalone, &["v1.33.0"]);
+        cluster.hc.metadata.resource_version = Some(hc.into());
+        cluster.hcp.as_mut().unwrap().metadata.resource_version = Some(hcp.into());
+        cluster
+    }
+
+    fn settle(cluster: &Fixture) -> Option<Settled> {
+        let evidence = cluster.decide(Observer::Leases(Coverage::Confirmed));
+        Settled::new(&cluster.hc, &cluster.placement(), Resolved::default(), &evidence)
+    }
+
+    #[test]
+    fn any_other_input_is_judged_again() {
+        let settled = settle(&at_revisions("1", "1")).unwrap();
+        let with_pools = Resolved { pools: Some(Default::default()), ..Resolved::default() };
+        for (case, cluster, resolved, is_same) in [
+            ("the same", at_revisions("1", "1"), Resolved::default(), true),
+            ("the cluster", at_revisions("2", "1"), Resolved::default(), false),
+            ("its control plane", at_revisions("1", "2"), Resolved::default(), false),
+            ("no control plane", Fixture { hcp: None, ..at_revisions("1", "1") }, Resolved::default(), false),
+            ("its pools", at_revisions("1", "1"), with_pools, false),
+        ] {
+            assert_eq!(settled.has_inputs(&cluster.hc, &cluster.placement(), &resolved), is_same, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_paused_cluster_is_never_settled() {
+        let mut cluster = at_revisions("1", "1");
+        cluster.hc.spec.paused_until = Some("2027-01-01T00:00:00Z".into());
+        assert!(settle(&cluster).is_none());
+    }
+}

@@ -369,6 +369,25 @@ mod tests {
         assert!(index.absorb("", Change::Applied(last())).is_empty());
     }
 
+    #[tokio::test]
+    async fn a_write_that_rests_on_an_outdated_read_is_a_conflict_without_a_request() {
+        let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        server.set_nonblocking(true).unwrap();
+        _ = crate::k8s::crypto_provider().install_default();
+        let mut config =
+            kube::Config::new(format!("http://{}", server.local_addr().unwrap()).parse().unwrap());
+        config.accept_invalid_certs = true;
+        let client = Client::new(&config, crate::k8s::Peer::Management, Duration::from_secs(1)).unwrap();
+        let index = Index::new();
+        index.absorb("", Change::Applied(object("a/x", "1", 2)));
+
+        let read = object("a/x", "1", 1).object;
+        let wanted = ConfigMap { immutable: Some(true), ..read.clone() };
+        let outcome = index.track(&Key::new("a", "x")).update(&client, "test", &read, &wanted).await;
+        assert!(outcome.unwrap_err().is_conflict());
+        assert!(server.accept().is_err());
+    }
+
     #[tokio::test(start_paused = true)]
     async fn our_own_write_is_seen_at_once_and_no_earlier_event_undoes_it() {
         let index = Index::new();

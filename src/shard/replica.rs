@@ -25,6 +25,8 @@ use crate::telemetry::series::{Gauge, Series};
 
 /// At the start, the Leases that unlock work go first.
 const IDLE_SHARD_DELAY: Duration = Duration::from_secs(1);
+/// Deleting an abandoned Lease must not hold up a change of members.
+const DELETE_TIMEOUT: Duration = Duration::from_secs(1);
 
 static OWNED: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     prometheus::register_int_gauge_vec!(
@@ -206,7 +208,11 @@ impl Replica<'_> {
 
             // Left by a killed replica. One that was only cut off creates its Lease again.
             if let Some(lease) = abandoned {
-                _ = timeout_at(wake_at, write::delete(&self.identity.client, &lease.object)).await;
+                _ = timeout_at(
+                    wake_at.min(now + DELETE_TIMEOUT),
+                    write::delete(&self.identity.client, &lease.object),
+                )
+                .await;
             }
             _ = timeout_at(wake_at, self.leases_changed.notified()).await;
         }

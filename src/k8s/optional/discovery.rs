@@ -73,9 +73,9 @@ impl ApiDiscovery {
         reply.get_or_init(ask).await.1.clone()
     }
 
-    /// Asks once, for whoever asks about this kind's group soon after. A failure is not kept for them.
+    /// Asks once, for whoever asks about this kind's group soon after. Unless the kind is served, they ask anew.
     pub async fn prefetch<T>(&self, kind: &Kind<T>) -> Infallible {
-        if self.served(kind).await.is_err() {
+        if !matches!(self.served(kind).await, Ok(Served::As(_))) {
             self.replies.take();
         }
         std::future::pending().await
