@@ -6,7 +6,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use kube::ResourceExt;
 use plimsoll_api::conditions::{self, Condition, ConditionStatus, KUBELET_VERSION_SKEW_SUPPORTED};
-use plimsoll_api::{HostedCluster, HostedControlPlane};
+use plimsoll_api::{HostedCluster, HostedControlPlane, Version};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -143,16 +143,23 @@ impl Reconciler for StatusReconciler<'_> {
             .requeue_at(basis.until.map(|until| time_to_confirm_again(now, until)))
             .requeue_at(evidence.paused.as_ref().and_then(|paused| paused.pause.review_at(wall_clock)));
 
+        let only_waits = evidence.obstacle().is_none()
+            && status::starts_waiting(&hc.status.conditions, &outcome.conditions);
         if let Some(until) =
             self.delay_before_waiting(&hc, &report.freshness, &evidence).filter(|until| *until > now)
-            && evidence.obstacle().is_none()
-            && status::starts_waiting(&hc.status.conditions, &outcome.conditions)
+            && only_waits
         {
             return Ok(action.requeue_at(until));
         }
-        let is_fault = send_down_error.is_some() || is_fault(&report.freshness, &evidence);
-        // Before the write, which may hang.
+        // Before the write, which may hang. Alerts must fire even if the status cannot be stored.
         (self.inputs.on_judged)(&evidence, &report.freshness);
+        self.export(&hc, &wanted, &outcome);
+        let is_late =
+            matches!(report.freshness, Freshness::Stale(Staleness::NotRead | Staleness::WriteOverdue));
+        if only_waits && is_late && self.gives_way(&hc) {
+            return Ok(action.requeue_after(BACKLOG_DELAY));
+        }
+        let is_fault = send_down_error.is_some() || is_fault(&report.freshness, &evidence);
         let wrote = self.write(&hc, &wanted, &outcome, is_fault).await?;
 
         let is_stored =
@@ -291,10 +298,9 @@ impl StatusReconciler<'_> {
     ) -> Option<Instant> {
         let after_change = self.differs_since.map(|since| since + WAITING_DELAY);
         let pools_are_on_their_way = evidence.census().is_ok() && matches!(evidence.pools(), Some(Err(_)));
-        // Having no verdict says as much as "waiting" does. Both states end in `Stale`, which limits the delay.
-        let gives_way = self.inputs.environment.clients.has_backlog() && self.verdicts(hc).next().is_none();
         match freshness {
-            Freshness::Unconfirmed | Freshness::Updating { .. } if gives_way => {
+            // Both end in `Stale`, which limits the delay.
+            Freshness::Unconfirmed | Freshness::Updating { .. } if self.gives_way(hc) => {
                 Some(Instant::now() + BACKLOG_DELAY)
             }
             Freshness::Unconfirmed => Some(self.started + WAITING_DELAY),
@@ -302,6 +308,11 @@ impl StatusReconciler<'_> {
             Freshness::Current if pools_are_on_their_way => after_change,
             Freshness::Current | Freshness::Stale(_) => None,
         }
+    }
+
+    /// Whether others' first verdicts go before a status that says "waiting". Having no verdict says as much.
+    fn gives_way(&self, hc: &HostedCluster) -> bool {
+        self.inputs.environment.clients.has_backlog() && self.verdicts(hc).next().is_none()
     }
 
     /// The conditions that we have stored.
@@ -312,34 +323,41 @@ impl StatusReconciler<'_> {
         })
     }
 
+    /// The oldest kubelet before and after, if it went back.
+    fn rollback(&self, read: &HostedCluster, wanted: &HostedCluster) -> Option<(Version, Version)> {
+        let mode = self.inputs.environment.mode;
+        mode.oldest(read).zip(mode.oldest(wanted)).filter(|(was, is)| is < was)
+    }
+
+    fn export(&mut self, read: &HostedCluster, wanted: &HostedCluster, outcome: &Outcome) {
+        if self.rollback(read, wanted).is_some() {
+            self.last_rollback = Some(Utc::now());
+        }
+        let is_deleted = read.metadata.deletion_timestamp.is_some();
+        let owner = self.inputs.owner_labels.sample(read.labels());
+        self.series
+            .replace(metrics::of_cluster(outcome, self.last_rollback, is_deleted).into_iter().chain(owner));
+    }
+
     async fn write(
-        &mut self,
+        &self,
         read: &HostedCluster,
         wanted: &HostedCluster,
         outcome: &Outcome<'_>,
         is_fault: bool,
     ) -> Result<bool, Error> {
         let environment = self.inputs.environment;
-        let mode = environment.mode;
-        let is_deleted = read.metadata.deletion_timestamp.is_some();
-        let rollback = mode.oldest(read).zip(mode.oldest(wanted)).filter(|(was, is)| is < was);
-        if rollback.is_some() {
-            self.last_rollback = Some(Utc::now());
-        }
-        // Before the write, because alerts must fire even if the status cannot be stored.
-        let owner = self.inputs.owner_labels.sample(read.labels());
-        self.series
-            .replace(metrics::of_cluster(outcome, self.last_rollback, is_deleted).into_iter().chain(owner));
-
         let had_answer = self.verdicts(read).any(|condition| condition.status != ConditionStatus::Unknown);
         let wrote =
             self.inputs.hc.update(environment.clients.pick(had_answer), FIELD_MANAGER, read, wanted).await?;
         // A cluster that is being deleted loses its guest as a matter of course.
-        if wrote && !is_deleted {
+        if wrote && read.metadata.deletion_timestamp.is_none() {
             let stored = &read.status.conditions;
             let changes =
                 outcome.conditions.iter().filter_map(|new| events::for_condition(stored, new, is_fault));
-            for event in changes.chain(rollback.map(|(was, is)| events::went_backwards(was, is))) {
+            for event in
+                changes.chain(self.rollback(read, wanted).map(|(was, is)| events::went_backwards(was, is)))
+            {
                 self.events.record(&environment.clients.events, read, event);
             }
         }
