@@ -18,7 +18,7 @@ pub const RANKS_PER_MINOR: u32 = 1_000_000;
 /// In the place of a name: any cluster that has not been judged, or any pool.
 pub const ANY: &str = "*";
 
-/// One for each shard. It is written when a cluster's entry changes, and to renew it.
+/// One for each shard. It is written after a cluster's entry changes, and to renew it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 #[allow(missing_docs)]
