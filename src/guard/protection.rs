@@ -89,12 +89,19 @@ impl Protection {
 /// For a policy's condition: how a cluster falls short of the guard that it is to have. `parts` is `None` while the guard is off.
 pub fn shortfall(hc: &HostedCluster, asked: Enforcement, parts: Option<&View<Part>>) -> Option<Verdict> {
     let is_coming_or_going = hc.metadata.deletion_timestamp.is_some()
-        || SourceRecord::of(hc).is_some_and(|source| source.phase.is_some())
-        || parts.is_some() && !hc.annotations().contains_key(UPGRADE_ACTION);
+        || SourceRecord::of(hc).is_some_and(|source| source.phase.is_some());
+    if is_coming_or_going {
+        return None;
+    }
+    if parts.is_some() && !hc.annotations().contains_key(UPGRADE_ACTION) {
+        return Some(Verdict::unknown(
+            Reason::WaitingForCensus,
+            "The upgrade guard has not judged this cluster yet.",
+        ));
+    }
     // Without the guard, the annotations may be left from a time when it was on.
     let bare = HostedCluster::default();
-    let protection = Protection::of(if parts.is_some() { hc } else { &bare }, Some(asked), parts)
-        .filter(|_| !is_coming_or_going)?;
+    let protection = Protection::of(if parts.is_some() { hc } else { &bare }, Some(asked), parts)?;
     let unlisted =
         parts.and_then(View::why_incomplete).map(|cause| Verdict::unknown(Reason::PoliciesUnknown, cause));
     protection
@@ -166,4 +173,11 @@ pub(super) fn scopes<'a>(
             && parts.objects.contains(&Part::Policy(policy.clone()));
         applies.then_some(scope.as_str())
     })
+}
+
+#[test]
+fn a_cluster_that_the_guard_has_not_judged_is_not_called_guarded() {
+    let status = |parts| shortfall(&HostedCluster::default(), Enforcement::Deny, parts).map(|gap| gap.status);
+    assert_eq!(status(Some(&View::of(Vec::new()))), Some(ConditionStatus::Unknown));
+    assert_eq!(status(None), Some(ConditionStatus::False));
 }

@@ -193,11 +193,13 @@ fn asked_guard(policy: &Policy) -> Option<Enforcement> {
     policy.rules.as_ref().ok()?.upgrade_guard.filter(|action| *action != Enforcement::Off)
 }
 
-/// The condition names the first cluster that is not guarded.
+/// The condition names the first cluster that is not guarded, or else the first that may not be.
 fn note_guard(status: &mut KubeletPolicyStatus, policy: &Policy, hc: &HostedCluster, gap: GuardGap) {
-    let is_open = |condition: &&mut Condition| condition.type_ == UPGRADE_GUARDED && condition.status == True;
+    let is_open =
+        |condition: &&mut Condition| condition.type_ == UPGRADE_GUARDED && condition.status != False;
     let Some(condition) = status.conditions.iter_mut().find(is_open) else { return };
-    if let Some(mut verdict) = asked_guard(policy).and_then(|asked| gap(hc, asked)) {
+    let verdict = asked_guard(policy).and_then(|asked| gap(hc, asked));
+    if let Some(mut verdict) = verdict.filter(|verdict| verdict.status != condition.status) {
         verdict.message = format!("{}: {}", Key::of(&hc.metadata), verdict.message);
         *condition = verdict.condition(UPGRADE_GUARDED);
     }
@@ -243,6 +245,7 @@ pub fn count<'e>(
 #[cfg(test)]
 mod tests {
     use plimsoll_api::annotations::MINIMUM_KUBELET_VERSION;
+    use plimsoll_api::conditions::ConditionStatus::Unknown;
     use serde_json::json;
 
     use super::*;
@@ -280,6 +283,21 @@ mod tests {
                 expected,
                 "{kubelets:?}"
             );
+        }
+    }
+
+    #[test]
+    fn a_cluster_that_is_not_guarded_outweighs_one_that_may_not_be() {
+        let policy = policy("p", json!({"upgradeGuard": "Deny"}));
+        for (gaps, expected) in
+            [(&[][..], True), (&[Unknown], Unknown), (&[Unknown, False], False), (&[False, Unknown], False)]
+        {
+            let mut status = uncounted(&policy, DateTime::UNIX_EPOCH);
+            for gap in gaps {
+                let verdict = Verdict::new(*gap, Reason::Unguarded, "");
+                note_guard(&mut status, &policy, &HostedCluster::default(), &|_, _| Some(verdict.clone()));
+            }
+            assert_eq!(conditions::find(&status.conditions, UPGRADE_GUARDED).unwrap().status, expected);
         }
     }
 
