@@ -13,7 +13,7 @@ use super::sequence::Sequence;
 use super::{metrics, soak, summary};
 use crate::k8s::conditions::merge;
 use crate::k8s::events::{Event, EventRecorder};
-use crate::k8s::optional::Followed;
+use crate::k8s::optional::{Followed, View};
 use crate::k8s::{Action, Driver, Error, PriorityClients, Reconciler, write};
 use crate::telemetry::series::Series;
 
@@ -43,7 +43,8 @@ pub struct SequenceController<'a, C> {
 impl<C: Clusters> SequenceController<'_, C> {
     pub async fn run(self) -> Infallible {
         let (events, sender) = EventRecorder::new();
-        let mut reconciler = SequenceReconciler { inputs: self, events, series: Series::for_fleet() };
+        let mut reconciler =
+            SequenceReconciler { inputs: self, events, series: Series::for_fleet(), expected: None };
         tokio::join!(Driver::new("waves").run(&mut reconciler), sender).0
     }
 }
@@ -52,6 +53,15 @@ struct SequenceReconciler<'a, C> {
     inputs: SequenceController<'a, C>,
     events: EventRecorder,
     series: Series,
+    /// The sequences as the last pass left them. `None` if it did not finish.
+    expected: Option<Vec<UpgradeSequence>>,
+}
+
+/// Without their resourceVersions, which our own writes change.
+fn contents(view: &View<Rc<Sequence>>) -> Vec<UpgradeSequence> {
+    let mut objects = Vec::from_iter(view.objects.iter().map(|sequence| sequence.object.clone()));
+    objects.iter_mut().for_each(|object| object.metadata.resource_version = None);
+    objects
 }
 
 impl<C: Clusters> Reconciler for SequenceReconciler<'_, C> {
@@ -59,6 +69,7 @@ impl<C: Clusters> Reconciler for SequenceReconciler<'_, C> {
 
     async fn reconcile(&mut self) -> Result<Action, Error> {
         let view = self.inputs.sequences.read();
+        self.expected = None;
         if view.objects.is_empty() || view.why_incomplete().is_some() {
             self.series.replace([]);
             return Ok(Action::await_change());
@@ -76,22 +87,36 @@ impl<C: Clusters> Reconciler for SequenceReconciler<'_, C> {
         let mut action = Action::await_change().requeue_after(period);
         // One sequence that cannot be written must not make the others stale.
         let mut failure = None;
+        let mut expected = contents(&view);
         for (sequence, (status, events)) in judged {
             let ends =
                 status.waves.iter().flat_map(|wave| &wave.minors).filter_map(|entry| entry.soak_ends_at);
             if let Some(left) = ends.filter_map(|end| (end - Utc::now()).to_std().ok()).min() {
                 action = action.requeue_after(left.min(period));
             }
+            if let Some(object) =
+                expected.iter_mut().find(|object| object.metadata.name == sequence.object.metadata.name)
+            {
+                object.status = status.clone();
+            }
             match self.store(sequence, status, events).await {
                 Ok(wrote) => action = action.wrote(wrote),
                 Err(error) => failure = Some(error),
             }
         }
+        self.expected = failure.is_none().then_some(expected);
         failure.map_or(Ok(action), Err)
     }
 
+    /// Not for our own write. While clusters keep changing, each write would bring the next, and each wakes every cluster.
     async fn changed(&mut self) {
-        self.inputs.sequences.next_change().await;
+        loop {
+            self.inputs.sequences.next_change().await;
+            let view = self.inputs.sequences.read();
+            if view.why_incomplete().is_some() || self.expected != Some(contents(&view)) {
+                return;
+            }
+        }
     }
 }
 
