@@ -32,8 +32,9 @@ const RENEWALS_PER_LIMIT: u32 = 4;
 /// A burst of changes, as at a start, shares its writes.
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
 /// Each write costs the API server a pass over the whole shard. So while a large fleet is first seen, its
-/// clusters' first limits share a write this often. Otherwise that start would take quadratic time.
-const BACKLOG_INTERVAL: Duration = Duration::from_secs(5);
+/// clusters' first limits wait this long for each cluster of the shard. Otherwise that start would take quadratic time.
+const BACKLOG_DELAY_PER_CLUSTER: Duration = Duration::from_millis(50);
+const MIN_BACKLOG_DELAY: Duration = Duration::from_secs(5);
 
 /// What a shard's clusters and its writer share.
 #[derive(Default)]
@@ -244,7 +245,8 @@ impl Reconciler for HeartbeatReconciler<'_> {
         let validity = writer.lease_duration * LEASES_PER_LIMIT;
         let is_due = Instant::now() >= self.renew_at && !wanted.spec.clusters.is_empty();
         let must_write = is_due || wanted != stored;
-        let delayed_until = self.written_at + BACKLOG_INTERVAL;
+        let delayed_until =
+            self.written_at + MIN_BACKLOG_DELAY.max(BACKLOG_DELAY_PER_CLUSTER * slots.len() as u32);
         let may_wait = !is_due
             && !self.must_read
             && (writer.has_backlog)()

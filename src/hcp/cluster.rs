@@ -72,10 +72,17 @@ async fn serve_each_incarnation(fleet: &Fleet, key: &Key, runner: &GuestRunner<'
                     || mode::check_not_replaced(&hc).is_err()
             }) || orphan(fleet, key).is_some()
         };
+        let serve_in_turn = async {
+            // A stored verdict must be confirmed or withdrawn at once. Discovery never waits, so waves count every cluster.
+            if !fleet.has_verdict(key) {
+                Box::pin(fleet.environment.clients.wait_to_start()).await;
+            }
+            serve(fleet, key, &place, uid.as_ref(), runner, confirmation).await
+        };
         tokio::select! {
             biased;
             () = cleanup.objects.until(must_start_over) => cleanup.was_deleted = current().is_none(),
-            never = serve(fleet, key, &place, uid.as_ref(), runner, confirmation) => match never {},
+            never = serve_in_turn => match never {},
         }
     }
 }
