@@ -161,9 +161,12 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
         path::collection::<HostedControlPlane>(""),
         |places| {
             for place in places {
-                fleet.control_planes.wake(&place.namespace, mode::may_have_own_namespace);
-                if let Some(cluster) = fleet.control_planes.get(&place).and_then(|hcp| mode::cluster_of(&hcp))
-                {
+                let hcp = fleet.control_planes.get(&place);
+                // One that is beside its cluster displaces no other, and thousands may share its namespace.
+                if hcp.as_ref().and_then(|hcp| mode::creator(hcp)).as_ref() != Some(&place) {
+                    fleet.control_planes.wake(&place.namespace, mode::may_have_own_namespace);
+                }
+                if let Some(cluster) = hcp.and_then(|hcp| mode::cluster_of(&hcp)) {
                     _ = candidates.send(cluster);
                 }
             }
