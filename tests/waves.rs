@@ -10,6 +10,7 @@ use crate::harness::guide::Guide;
 use crate::harness::hypershift::Crds;
 use crate::harness::policies::policy;
 use crate::harness::prometheus::{Prometheus, rules};
+use crate::harness::webhook::HangingWebhook;
 use crate::harness::*;
 use crate::upgrade_guard::kinds::KAMAJI;
 
@@ -266,6 +267,30 @@ fn a_sequence_that_is_stale_unlisted_or_behind_an_empty_wave_opens_nothing() {
         || (condition(&prod.get(), WAVE).is_null(), prod.get()["status"]["waves"].is_null()),
         (true, true),
     );
+}
+
+/// Three times as many clusters as may be written at once, so most of their writes are only queued.
+#[test]
+fn a_sequence_is_renewed_while_its_clusters_writes_are_queued() {
+    let world = own_world();
+    world.nodes(&[("node", "v1.34.0")]);
+    let clusters = Vec::from_iter((0..24).map(|n| world.cluster(&format!("c{n}"), None)));
+    world.api().apply(&sequence("fleet", &json!([{"name": "all"}]))).unwrap();
+    let _manager = world.manager(&[WAVE_GATE, "--lease-duration=3s"]);
+    for cluster in &clusters {
+        cluster.expect(WAVE, "True/AsExpected");
+    }
+
+    let _webhook = HangingWebhook::install(&world.management, &["hostedclusters/*"], &clusters[0].path());
+    world.set_kubelet("node", "v1.33.0");
+    let valid_until = || {
+        let stored = text(&world.api().get(SEQUENCE).unwrap()["status"]["validUntil"]);
+        let until: chrono::DateTime<chrono::Utc> = stored.parse().unwrap();
+        assert!(until > chrono::Utc::now(), "the sequence turned stale");
+        until
+    };
+    let first = valid_until();
+    becomes(|| (valid_until() - first).num_seconds() >= 12, true);
 }
 
 #[test]

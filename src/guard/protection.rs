@@ -177,7 +177,8 @@ pub(super) fn scopes<'a>(
 
 #[test]
 fn a_cluster_that_the_guard_has_not_judged_is_not_called_guarded() {
+    let parts = View::of(Vec::new());
     let status = |parts| shortfall(&HostedCluster::default(), Enforcement::Deny, parts).map(|gap| gap.status);
-    assert_eq!(status(Some(&View::of(Vec::new()))), Some(ConditionStatus::Unknown));
+    assert_eq!(status(Some(&parts)), Some(ConditionStatus::Unknown));
     assert_eq!(status(None), Some(ConditionStatus::False));
 }

@@ -21,7 +21,7 @@ use crate::guest::{KubeconfigStore, OwnCredentials, SecretChanges};
 use crate::hcp::{self, Fleet};
 use crate::hostedcluster::{OwnerLabels, PolicyStatus};
 use crate::k8s::optional::{ApiDiscovery, ClusterIndex};
-use crate::k8s::{Index, Key, PriorityClients, Proxies, path};
+use crate::k8s::{Client, Index, Key, PriorityClients, Proxies, path};
 use crate::mode::{self, Choice};
 use crate::settings::Enforcement;
 use crate::settings::policy::KUBELET_POLICY;
@@ -200,8 +200,8 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
         }
     }
     parts.push(Box::pin(optional_kinds::follow(&api_discovery, &fleet, &namespaces)));
-    parts.push(Box::pin(write_policy_status(&fleet)));
-    parts.push(Box::pin(sequences::judge(&fleet, &leases)));
+    parts.push(Box::pin(write_policy_status(&fleet, &common.management)));
+    parts.push(Box::pin(sequences::judge(&fleet, &common.management, &leases)));
     parts.push(Box::pin(write_heartbeats(&fleet, &common.identity, &scope)));
     parts.push(Box::pin(async {
         caches_filled().await;
@@ -294,7 +294,8 @@ async fn write_heartbeats(fleet: &Fleet, identity: &Identity, scope: &Scope) -> 
 }
 
 /// Every replica caches every cluster, so the one that holds the first shard can count them all.
-async fn write_policy_status(fleet: &Fleet) -> Infallible {
+/// `client` has no queue, because a scheduled floor is protected only once the status shows it.
+async fn write_policy_status(fleet: &Fleet, client: &Client) -> Infallible {
     let Some(policies) = &fleet.policies else { return std::future::pending().await };
     let environment = &fleet.environment;
     let guard_gap = |hc: &HostedCluster, asked| {
@@ -306,7 +307,7 @@ async fn write_policy_status(fleet: &Fleet) -> Infallible {
         let write = || {
             PolicyStatus::run(
                 environment.mode,
-                &environment.clients.routine,
+                client,
                 policies,
                 &fleet.clusters,
                 &fleet.control_planes,

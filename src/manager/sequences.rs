@@ -15,17 +15,18 @@ use crate::hcp::Fleet;
 use crate::hostedcluster::placement;
 use crate::hostedcluster::trust::{self, Observer, Stored};
 use crate::k8s::optional::View;
-use crate::k8s::{Error, Index, Key};
+use crate::k8s::{Client, Error, Index, Key};
 use crate::settings::Enforcement;
 use crate::shard::lease::{Coverage, LiveShards};
 use crate::waves::{Cluster, Clusters, Progress, SequenceController};
 
 /// Every replica caches every cluster, so the one that holds the first shard can judge them all.
-pub async fn judge(fleet: &Fleet, leases: &Index<Lease>) -> Infallible {
+pub async fn judge(fleet: &Fleet, client: &Client, leases: &Index<Lease>) -> Infallible {
     let Some(sequences) = &fleet.sequences else { return std::future::pending().await };
     loop {
         let controller = SequenceController {
-            clients: &fleet.environment.clients,
+            client,
+            events: &fleet.environment.clients.events,
             sequences: sequences.track(&Key::default()),
             clusters: StoredClusters { fleet, leases, known: HashMap::new(), guard: None },
             scope: &fleet.scope,

@@ -14,7 +14,7 @@ use super::{metrics, soak, summary};
 use crate::k8s::conditions::merge;
 use crate::k8s::events::{Event, EventRecorder};
 use crate::k8s::optional::{Followed, View};
-use crate::k8s::{Action, Driver, Error, PriorityClients, Reconciler, write};
+use crate::k8s::{Action, Client, Driver, Error, Reconciler, write};
 use crate::telemetry::series::Series;
 
 const FIELD_MANAGER: &str = "plimsoll-waves";
@@ -33,7 +33,9 @@ pub trait Clusters {
 }
 
 pub struct SequenceController<'a, C> {
-    pub clients: &'a PriorityClients,
+    /// With no queue. A renewal behind the writes of a large wave would come too late, and close the wave again.
+    pub client: &'a Client,
+    pub events: &'a Client,
     pub sequences: Followed<Rc<Sequence>>,
     pub clusters: C,
     pub scope: &'a str,
@@ -178,8 +180,8 @@ impl<C> SequenceReconciler<'_, C> {
             return Ok(false);
         }
         let wanted = UpgradeSequence { status, ..sequence.object.clone() };
-        write::replace_status(self.inputs.clients.pick(true), FIELD_MANAGER, &wanted).await?;
-        events.into_iter().for_each(|event| self.events.record(&self.inputs.clients.events, &wanted, event));
+        write::replace_status(self.inputs.client, FIELD_MANAGER, &wanted).await?;
+        events.into_iter().for_each(|event| self.events.record(self.inputs.events, &wanted, event));
         Ok(true)
     }
 }
