@@ -89,7 +89,7 @@ fn a_list_that_is_cut_short_may_hide_the_namesake_of_any_cluster() {
     let lease = world.api().create(&lease).unwrap();
     let check = world.cli("check prod --to next");
     world.api().delete(&objects::path(&lease)).unwrap();
-    assert_contains(&check.exits(3), "than can be named");
+    assert_contains(check.exits(3), "than can be named");
 }
 
 #[test]

@@ -313,7 +313,8 @@ mod tests {
         fn after(seconds: u64) -> Instant {
             Instant::now() + Duration::from_secs(seconds)
         }
-        let cases: [(&str, &[(&str, i64)], Change, u64); 6] = [
+        type Case = (&'static str, &'static [(&'static str, i64)], Change, u64);
+        let cases: [Case; 6] = [
             ("nothing renews it", &[], |_, _| {}, 60),
             ("a renewal", &[], |_, own| own.set(Confirmed::Until(after(90))), 60),
             ("an earlier end", &[], |_, own| own.set(Confirmed::Until(after(9))), 5),
