@@ -36,11 +36,12 @@ struct Node {
     grouping: Option<Rc<Grouping>>,
 }
 
-/// An event costs a hash lookup, and a census one pass over the nodes.
+/// A guest can cause a census with every event, so neither takes a pass over the nodes.
 #[derive(Debug, Default, PartialEq)]
 pub struct NodeCounts {
     nodes: HashMap<Rc<str>, Node>,
-    excluded: usize,
+    /// Ordered, so that the names in a census depend on the nodes and not on the order of events.
+    buckets: BTreeMap<Bucket, BTreeSet<Rc<str>>>,
     /// How many have a grouping.
     grouped: usize,
     /// The sum of the names' hashes.
@@ -54,23 +55,31 @@ fn hash(name: &str) -> u64 {
 impl NodeCounts {
     /// Returns whether anything changed.
     pub fn set(&mut self, name: &str, bucket: Bucket) -> bool {
-        let was = self.nodes.get_mut(name).map(|node| std::mem::replace(&mut node.bucket, bucket));
-        if was.is_none() {
-            self.names_digest = self.names_digest.wrapping_add(hash(name));
-            self.nodes.insert(name.into(), Node { bucket, grouping: None });
+        if self.nodes.get(name).is_some_and(|node| node.bucket == bucket) {
+            return false;
         }
-        self.excluded += usize::from(bucket == Bucket::Excluded);
-        self.excluded -= usize::from(was == Some(Bucket::Excluded));
-        was != Some(bucket)
+        let grouping = self.take(name).and_then(|node| node.grouping);
+        self.names_digest = self.names_digest.wrapping_add(hash(name));
+        self.grouped += usize::from(grouping.is_some());
+        let name: Rc<str> = name.into();
+        self.buckets.entry(bucket).or_default().insert(name.clone());
+        self.nodes.insert(name, Node { bucket, grouping });
+        true
     }
 
     /// Returns whether the node was there.
     pub fn remove(&mut self, name: &str) -> bool {
-        let Some(node) = self.nodes.remove(name) else { return false };
+        self.take(name).is_some()
+    }
+
+    fn take(&mut self, name: &str) -> Option<Node> {
+        let node = self.nodes.remove(name)?;
         self.names_digest = self.names_digest.wrapping_sub(hash(name));
-        self.excluded -= usize::from(node.bucket == Bucket::Excluded);
         self.grouped -= usize::from(node.grouping.is_some());
-        true
+        if self.buckets.get_mut(&node.bucket).is_some_and(|names| names.remove(name) && names.is_empty()) {
+            self.buckets.remove(&node.bucket);
+        }
+        Some(node)
     }
 
     /// Takes in a whole list. The nodes that stay keep their groupings, and are not allocated again.
@@ -132,7 +141,7 @@ impl NodeCounts {
 
     /// All but the excluded.
     pub fn counted(&self) -> usize {
-        self.len() - self.excluded
+        self.len() - self.buckets.get(&Bucket::Excluded).map_or(0, BTreeSet::len)
     }
 
     /// The counts. Settings and API server versions are the caller's to add.
@@ -146,23 +155,13 @@ impl NodeCounts {
     }
 
     fn census_of_at_most(&self, max_versions: usize) -> KubeletCensus {
-        // The first names in order, so that a census depends on the nodes and not on the order of events.
-        let mut buckets: BTreeMap<Bucket, (u32, BTreeSet<&str>)> = BTreeMap::new();
-        for (name, node) in &self.nodes {
-            let (count, names) = buckets.entry(node.bucket).or_default();
-            *count += 1;
-            names.insert(name);
-            if names.len() > MAX_NAMES {
-                names.pop_last();
-            }
-        }
-        let group = |(count, names): &(u32, BTreeSet<&str>)| NodeGroup {
-            count: *count,
-            names: names.iter().map(ToString::to_string).collect(),
+        let group = |names: &BTreeSet<Rc<str>>| NodeGroup {
+            count: names.len() as u32,
+            names: names.iter().take(MAX_NAMES).map(ToString::to_string).collect(),
         };
-        let special = |bucket| buckets.get(&bucket).map(group).unwrap_or_default();
-        let mut versions = buckets.iter().filter_map(|(bucket, nodes)| match bucket {
-            Bucket::Version(version) => Some(VersionGroup { version: *version, nodes: group(nodes) }),
+        let special = |bucket| self.buckets.get(&bucket).map(group).unwrap_or_default();
+        let mut versions = self.buckets.iter().filter_map(|(bucket, names)| match bucket {
+            Bucket::Version(version) => Some(VersionGroup { version: *version, nodes: group(names) }),
             _ => None,
         });
 
