@@ -83,7 +83,8 @@ pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     _ = crate::k8s::crypto_provider().install_default();
     let batches_io = matches!(command, Command::Manager(_) | Command::Hcco(_));
-    block_on(run(command), batches_io).unwrap_or_else(|error| {
+    let outcome = crate::k8s::scheduling::block_on(run(command), batches_io);
+    outcome.map_err(anyhow::Error::from).flatten().unwrap_or_else(|error| {
         output::note(&format!("error: {error:#}"));
         ExitCode::from(if unanswered(&error) { CANNOT_TELL } else { BAD_INPUT })
     })
@@ -129,17 +130,4 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// One thread serves a thousand guests, and spares each event a hand-over between threads.
-fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>, batches_io: bool) -> anyhow::Result<T> {
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    if batches_io {
-        crate::k8s::batching::enable(&mut builder);
-    }
-    let runtime = builder.enable_all().build_local(Default::default())?;
-    let outcome = runtime.block_on(work);
-    // A hanging name lookup must not hold up the exit.
-    runtime.shutdown_background();
-    outcome
 }

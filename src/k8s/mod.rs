@@ -27,6 +27,7 @@ mod proxy;
 mod rate_limit;
 mod reconcile;
 mod reflector;
+pub mod scheduling;
 mod selector;
 mod server;
 mod store;

@@ -9,11 +9,13 @@ use http::uri::Scheme;
 use http::{Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use hyper_util::client::legacy::Builder;
 use hyper_util::client::legacy::connect::Connection;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::sync::Notify;
 use tower::{BoxError, ServiceExt};
 
+use super::scheduling::LocalExecutor;
 use super::transport::{Connector, Transport};
 use super::{Error, http2};
 
@@ -119,7 +121,10 @@ impl Pool {
     fn http1(&self) -> &Http1Pool {
         self.http1.get_or_init(|| {
             let Settings { transport, peer, .. } = &*self.settings;
-            let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
+            let mut builder = match peer {
+                Peer::Management => Builder::new(TokioExecutor::new()),
+                Peer::Guest => Builder::new(LocalExecutor),
+            };
             // A connection keeps the buffer that its largest reply needed.
             builder.pool_timer(TokioTimer::new()).http1_max_buf_size(64 << 10);
             builder.pool_idle_timeout((*peer == Peer::Management).then_some(Duration::from_secs(30)));
