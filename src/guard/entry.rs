@@ -35,10 +35,6 @@ impl Judged {
         let mut never_judged = GuardedCluster::default();
         never_judged.limit = limit::unknown(&Distrust::NOT_READ.to_string());
         let last = last.unwrap_or(&never_judged);
-        let limits = |entry: &GuardedCluster| {
-            [entry.limit.minor, entry.topology_limit.as_ref().unwrap_or(&entry.limit).minor]
-        };
-
         let mut next = self.entry.clone();
         if self.freshness != Freshness::Current {
             // Without a current census, each limit can only fall.
@@ -66,6 +62,20 @@ impl Judged {
         next.action = self.asked.unwrap_or(default.max(published.unwrap_or(default))).name().into();
         next
     }
+}
+
+/// The control plane's and the topology's.
+fn limits(entry: &GuardedCluster) -> [u32; 2] {
+    [entry.limit.minor, entry.topology_limit.as_ref().unwrap_or(&entry.limit).minor]
+}
+
+/// Whether the change must be stored at once. A first limit, a higher one or a new message may wait.
+pub fn is_urgent(was: &GuardedCluster, is: &GuardedCluster) -> bool {
+    let has_had_limit = was.limit.minor != UNKNOWN || was.running.is_some() || was.pools.is_some();
+    let has_fallen = limits(is).into_iter().zip(limits(was)).any(|(is, was)| is < was);
+    is.action != was.action
+        || has_fallen
+        || has_had_limit && (is.running != was.running || is.pools != was.pools)
 }
 
 #[cfg(test)]
@@ -123,6 +133,30 @@ mod tests {
                 .running
                 .unwrap();
             assert_eq!((running.minor, &*running.since), expected);
+        }
+    }
+
+    #[test]
+    fn no_change_that_could_refuse_more_edits_may_wait() {
+        let known = json!({"action": "Warn", "limit": {"minor": 34}, "running": {"minor": 33}});
+        let unknown = json!({"action": "Warn", "limit": {"minor": UNKNOWN}});
+        for (was, field, value, expected) in [
+            (&known, "limit", json!({"minor": 35}), false),
+            (&known, "limit", json!({"minor": 34, "cause": "another node"}), false),
+            (&known, "limit", json!({"minor": 33}), true),
+            (&known, "limit", json!({"minor": UNKNOWN}), true),
+            (&known, "topologyLimit", json!({"minor": 36}), false),
+            (&known, "topologyLimit", json!({"minor": 33}), true),
+            (&known, "running", json!({"minor": 34}), true),
+            (&known, "pools", json!({"lowest": 1}), true),
+            (&known, "action", json!("Off"), true),
+            (&unknown, "limit", json!({"minor": 35}), false),
+            (&unknown, "running", json!({"minor": 33}), false),
+            (&unknown, "action", json!("Deny"), true),
+        ] {
+            let mut is = was.clone();
+            is[field] = value;
+            assert_eq!(is_urgent(&entry(was.clone()), &entry(is.clone())), expected, "{was} to {is}");
         }
     }
 

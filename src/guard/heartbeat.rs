@@ -1,4 +1,4 @@
-//! Writes one shard's GuardHeartbeat: at once when a limit changes, and again before it expires.
+//! Writes one shard's GuardHeartbeat: at once when a limit falls, soon after other changes, and before it expires.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-use super::entry::Judged;
+use super::entry::{self, Judged};
 use super::limit;
 use super::target::Target;
 use crate::hcco::Freshness;
@@ -31,10 +31,9 @@ const LEASES_PER_LIMIT: u32 = 8;
 const RENEWALS_PER_LIMIT: u32 = 4;
 /// A burst of changes, as at a start, shares its writes.
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
-/// Each write costs the API server a pass over the whole shard. So while a large fleet is first seen, its
-/// clusters' first limits wait this long for each cluster of the shard. Otherwise that start would take quadratic time.
-const BACKLOG_DELAY_PER_CLUSTER: Duration = Duration::from_millis(50);
-const MIN_BACKLOG_DELAY: Duration = Duration::from_secs(5);
+/// Each write costs the API server a pass over the whole shard. So after one, changes that are not urgent wait this
+/// long for each cluster of the shard. Otherwise a first start or a wave would take quadratic time.
+const DELAY_PER_CLUSTER: Duration = Duration::from_millis(50);
 
 /// What a shard's clusters and its writer share.
 #[derive(Default)]
@@ -46,6 +45,8 @@ pub struct Heartbeat {
 /// One cluster's part. It lasts as long as that cluster's task.
 pub(super) struct Slot {
     changed: Rc<Notify>,
+    /// Since the writer last asked whether the change is urgent.
+    has_changed: Cell<bool>,
     confirmation: Confirmation,
     judged: RefCell<Option<Judged>>,
     /// Until then, the confirmation is only the last holder's.
@@ -67,6 +68,7 @@ impl Heartbeat {
     pub(super) fn slot(&self, cluster: &Key, confirmation: Confirmation) -> Rc<Slot> {
         let slot = Rc::new(Slot {
             changed: self.changed.clone(),
+            has_changed: Cell::new(false),
             confirmation,
             judged: RefCell::default(),
             has_been_current: Cell::new(false),
@@ -91,14 +93,51 @@ impl Slot {
         let is_overdue = self.is_confirmed()
             && self.published.borrow().as_ref().is_some_and(|last| last.entry.valid_until.is_some());
         if self.judged.replace(Some(judged)) != *self.judged.borrow() || is_overdue {
-            self.changed.notify_one();
+            self.mark_changed();
         }
     }
 
     pub fn set_target(&self, target: Option<Target>) {
         if self.target.replace(target) != *self.target.borrow() {
-            self.changed.notify_one();
+            self.mark_changed();
         }
+    }
+
+    fn mark_changed(&self) {
+        self.has_changed.set(true);
+        self.changed.notify_one();
+    }
+
+    /// The entry that follows `last`. `None` until the cluster has been judged.
+    fn entry(
+        &self,
+        last: Option<&GuardedCluster>,
+        default_action: Enforcement,
+        now: DateTime<Utc>,
+    ) -> Option<GuardedCluster> {
+        let mut entry = self.judged.borrow().as_ref()?.after(last, default_action, &timestamp(now));
+        if let Some(target) = &*self.target.borrow() {
+            let has_topology = target.objects.iter().any(|object| object.group == "cluster.x-k8s.io");
+            entry.topology_limit.take_if(|_| !has_topology);
+        }
+        Some(entry)
+    }
+
+    fn object_keys(&self, cluster: &Key) -> Vec<String> {
+        let target = self.target.borrow();
+        let objects = target.iter().flat_map(|target| &target.objects);
+        objects
+            .map(|object| format!("{}/{}/{}/{}", object.group, object.kind, cluster.namespace, object.name))
+            .collect()
+    }
+
+    /// Whether `stored` lets an edit through that the cluster's entry no longer should.
+    fn is_urgent(&self, cluster: &Key, stored: &GuardHeartbeatSpec, default_action: Enforcement) -> bool {
+        let name = cluster.to_string();
+        let was = stored.clusters.get(&name);
+        let Some(is) = self.entry(was, default_action, Utc::now()) else { return false };
+        let has_moved = |key: &String| stored.objects.get(key).map_or(was.is_some(), |owner| *owner != name);
+        self.object_keys(cluster).iter().any(has_moved) || was.is_some_and(|was| entry::is_urgent(was, &is))
     }
 
     fn is_confirmed(&self) -> bool {
@@ -121,7 +160,6 @@ pub struct HeartbeatWriter<'a> {
     pub default_action: Enforcement,
     pub heartbeat: &'a Heartbeat,
     pub cluster_exists: &'a dyn Fn(&Key) -> bool,
-    pub has_backlog: &'a dyn Fn() -> bool,
     /// Whether it also speaks for HyperShift's HostedClusters that no manager has seen.
     pub covers_unjudged: bool,
 }
@@ -138,6 +176,16 @@ impl HeartbeatWriter<'_> {
             written_at: Instant::now(),
         };
         Driver::new("guard-heartbeat").min_interval(MIN_INTERVAL).run(&mut reconciler).await
+    }
+
+    /// It looks only at the clusters that have changed, so it costs little however often it is asked.
+    fn has_urgent_change(&self, stored: &GuardHeartbeatSpec) -> bool {
+        self.heartbeat.slots.borrow().iter().any(|(cluster, slot)| {
+            // A deleted cluster's limit must not pass to a new one of its name.
+            slot.upgrade().is_none_or(|slot| {
+                slot.has_changed.take() && slot.is_urgent(cluster, stored, self.default_action)
+            })
+        })
     }
 
     /// `last` is what was wanted before. `stored` is what the policies see, and its `validUntil` is kept.
@@ -159,14 +207,11 @@ impl HeartbeatWriter<'_> {
         next.objects.retain(|_, owner| !is_replaced(owner));
         let mut confirmed = BTreeSet::new();
         for (cluster, slot) in slots {
-            let (name, judged) = (cluster.to_string(), slot.judged.borrow());
-            let Some(judged) = &*judged else { continue };
-            let mut entry = judged.after(last.clusters.get(&name), self.default_action, &timestamp(now));
-            if let Some(target) = &*slot.target.borrow() {
-                next.objects.extend(object_keys(cluster, target).map(|key| (key, name.clone())));
-                let has_topology = target.objects.iter().any(|object| object.group == "cluster.x-k8s.io");
-                entry.topology_limit.take_if(|_| !has_topology);
-            }
+            let name = cluster.to_string();
+            let Some(entry) = slot.entry(last.clusters.get(&name), self.default_action, now) else {
+                continue;
+            };
+            next.objects.extend(slot.object_keys(cluster).into_iter().map(|key| (key, name.clone())));
             confirmed.extend(slot.is_confirmed().then(|| name.clone()));
             next.clusters.insert(name, entry);
         }
@@ -189,29 +234,6 @@ impl HeartbeatWriter<'_> {
     }
 }
 
-fn object_keys(cluster: &Key, target: &Target) -> impl Iterator<Item = String> {
-    target
-        .objects
-        .iter()
-        .map(|object| format!("{}/{}/{}/{}", object.group, object.kind, cluster.namespace, object.name))
-}
-
-/// Whether `wanted` only adds clusters, gives clusters their first limits, or says which are confirmed.
-/// No limit lasts longer if that waits.
-fn keeps_known_limits(stored: &GuardHeartbeatSpec, wanted: &GuardHeartbeatSpec) -> bool {
-    let keeps_objects = (wanted.objects.iter()).all(|(key, owner)| {
-        stored.objects.get(key).map_or(!stored.clusters.contains_key(owner), |was| was == owner)
-    });
-    keeps_objects
-        && stored.clusters.iter().all(|(name, was)| {
-            let has_had_limit = was.limit.minor != UNKNOWN || was.running.is_some() || was.pools.is_some();
-            wanted.clusters.get(name).cloned().is_some_and(|mut is| {
-                is.valid_until.clone_from(&was.valid_until);
-                is == *was || is.action == was.action && !has_had_limit
-            })
-        })
-}
-
 struct HeartbeatReconciler<'a> {
     writer: &'a HeartbeatWriter<'a>,
     /// As last read or written.
@@ -228,6 +250,11 @@ impl Reconciler for HeartbeatReconciler<'_> {
 
     async fn reconcile(&mut self) -> Result<Action, Error> {
         let writer = self.writer;
+        let clusters = writer.heartbeat.slots.borrow().len() as u32;
+        let due = self.renew_at.min(self.written_at + DELAY_PER_CLUSTER * clusters);
+        if Instant::now() < due && !self.must_read && !writer.has_urgent_change(&self.stored.spec) {
+            return Ok(Action::await_change().requeue_at(due));
+        }
         let mut unread = None;
         if self.must_read {
             match writer.client.find(&path::object::<GuardHeartbeat>(&Key::new("", &writer.name))).await {
@@ -245,15 +272,6 @@ impl Reconciler for HeartbeatReconciler<'_> {
         let validity = writer.lease_duration * LEASES_PER_LIMIT;
         let is_due = Instant::now() >= self.renew_at && !wanted.spec.clusters.is_empty();
         let must_write = is_due || wanted != stored;
-        let delayed_until =
-            self.written_at + MIN_BACKLOG_DELAY.max(BACKLOG_DELAY_PER_CLUSTER * slots.len() as u32);
-        let may_wait = !is_due
-            && !self.must_read
-            && (writer.has_backlog)()
-            && keeps_known_limits(&stored.spec, &wanted.spec);
-        if must_write && may_wait && Instant::now() < delayed_until {
-            return Ok(Action::await_change().requeue_at(delayed_until).requeue_at(self.renew_at));
-        }
         if must_write {
             wanted.spec.valid_until = timestamp(now + validity);
         }
@@ -320,9 +338,8 @@ fn publish(
             continue;
         }
         let stands = || {
-            let mut objects = wanted.objects.iter().filter(|(_, owner)| **owner == name);
             before.clusters.get(&name).is_some_and(|before| before.action == entry.action)
-                && objects.all(|(key, _)| before.objects.contains_key(key))
+                && slot.object_keys(cluster).iter().all(|key| before.objects.contains_key(key))
         };
         let published =
             Some(Published { entry: entry.clone(), unstored: error.filter(|_| !stands()).cloned() });
@@ -333,22 +350,26 @@ fn publish(
 }
 
 #[test]
-fn no_change_to_a_known_limit_or_its_objects_may_wait() {
-    let entry = |action: &str, minor: u32| json!({"action": action, "limit": {"minor": minor}});
-    let stored = json!({"clusters": {"known": entry("Warn", 34), "unknown": entry("Warn", UNKNOWN)}, "objects": {"a": "known"}});
-    for (field, key, value, may_wait) in [
-        ("clusters", "new", entry("Deny", 35), true),
-        ("objects", "b", json!("new"), true),
-        ("clusters", "unknown", entry("Warn", 35), true),
-        ("clusters", "unknown", entry("Deny", UNKNOWN), false),
-        ("clusters", "known", entry("Warn", 33), false),
-        ("clusters", "known", entry("Warn", UNKNOWN), false),
-        ("objects", "b", json!("known"), false),
-        ("objects", "a", json!("new"), false),
-    ] {
-        let mut wanted = stored.clone();
-        wanted[field][key] = value;
-        let [stored, spec] = [&stored, &wanted].map(|spec| serde_json::from_value(spec.clone()).unwrap());
-        assert_eq!(keeps_known_limits(&stored, &spec), may_wait, "{wanted}");
+fn a_known_clusters_new_object_is_urgent_and_so_is_one_that_changes_hands() {
+    use crate::providers::guarded::VersionObject;
+    use crate::shard::Confirmations;
+
+    let entry = json!({"action": "Warn", "limit": {"minor": 34}});
+    let stored = json!({"clusters": {"ns/known": entry}, "objects": {"g/K/ns/a": "ns/known"}});
+    let stored = serde_json::from_value(stored).unwrap();
+    for (cluster, object, is_urgent) in
+        [("known", "a", false), ("known", "b", true), ("new", "a", true), ("new", "b", false)]
+    {
+        let key = Key::new("ns", cluster);
+        let slot = Heartbeat::default().slot(&key, Confirmations::default().entry(&key, false));
+        slot.set_judged(Judged {
+            entry: serde_json::from_value(entry.clone()).unwrap(),
+            freshness: Freshness::Current,
+            asked: None,
+            may_ask_more: false,
+        });
+        let object = VersionObject { group: "g".into(), kind: "K".into(), name: object.into() };
+        slot.set_target(Some(Target { objects: vec![object] }));
+        assert_eq!(slot.is_urgent(&key, &stored, Enforcement::Warn), is_urgent, "{cluster}");
     }
 }

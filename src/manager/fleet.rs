@@ -282,7 +282,6 @@ async fn write_heartbeats(fleet: &Fleet, identity: &Identity, scope: &Scope) -> 
             default_action: guard.default_action,
             heartbeat: &guard.heartbeats[shard],
             cluster_exists: &cluster_exists,
-            has_backlog: &|| fleet.environment.clients.has_backlog(),
             covers_unjudged: shard == 0 && !fleet.environment.mode.discovers_clusters(),
         };
         loop {
