@@ -27,6 +27,8 @@ use crate::telemetry::series::{Gauge, Series};
 const IDLE_SHARD_DELAY: Duration = Duration::from_secs(1);
 /// Deleting an abandoned Lease must not hold up a change of members.
 const DELETE_TIMEOUT: Duration = Duration::from_secs(1);
+/// An export takes a pass over every cluster, and a busy fleet's Leases change many times a second.
+const EXPORT_INTERVAL: Duration = Duration::from_millis(500);
 
 static OWNED: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     prometheus::register_int_gauge_vec!(
@@ -172,7 +174,7 @@ impl Replica<'_> {
     async fn claim_our_share(&self, claims: &[watch::Sender<Claim>; SHARDS]) {
         let mut last_changes = BTreeMap::<String, LastChange>::new();
         let mut last_members = Vec::new();
-        let mut series = Vec::new();
+        let (mut series, mut export_at) = (Vec::new(), Instant::now());
         loop {
             let mut others = self.leases.all("");
             others.retain(|lease| is_member(lease) && holder_of(lease) != Some(&self.identity.name));
@@ -204,7 +206,12 @@ impl Replica<'_> {
                 }
                 last_members = members;
             }
-            self.export(&mut series);
+            if now >= export_at {
+                self.export(&mut series);
+                export_at = now + EXPORT_INTERVAL;
+            } else {
+                wake_at = wake_at.min(export_at);
+            }
 
             // Left by a killed replica. One that was only cut off creates its Lease again.
             if let Some(lease) = abandoned {
