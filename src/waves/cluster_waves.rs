@@ -44,6 +44,13 @@ impl ClusterWaves {
         Self(vec![unknown(ClusterWave::default(), cause)])
     }
 
+    /// Whether they differ only in their reasons and messages.
+    pub(super) fn allows_the_same_as(&self, other: &Self) -> bool {
+        let [own, other] = [self, other]
+            .map(|waves| waves.0.iter().map(|wave| (&wave.sequence, &wave.wave, &wave.open_up_to)));
+        own.eq(other)
+    }
+
     /// Whether a control plane that runs `running` may go to `target`. `None` for a cluster in no sequence.
     pub fn verdict(&self, running: Minor, target: Minor) -> Option<Verdict> {
         let judge = |wave: &ClusterWave| match Opening::parse(&wave.open_up_to) {

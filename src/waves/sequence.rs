@@ -73,6 +73,11 @@ impl Sequence {
         self.waves.iter().flatten().position(|wave| wave.selector.matches(labels))
     }
 
+    /// Whether its status is for an earlier spec.
+    pub fn is_edited(&self) -> bool {
+        self.object.metadata.generation.unwrap_or_default() != self.status().observed_generation
+    }
+
     pub fn is_stale(&self, now: DateTime<Utc>) -> bool {
         self.status().valid_until.is_none_or(|until| until <= now)
     }
