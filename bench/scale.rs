@@ -13,8 +13,7 @@ use crate::subject::Subject;
 
 const NAMESPACE: &str = "scale";
 const REPLICAS: usize = 2;
-/// On two cores, the large fleet leaves a replica too little CPU to renew Leases of the default duration.
-const FLAGS: [&str; 3] = ["--feature-gates=ClusterDiscovery=true", "--upgrade-guard", "--lease-duration=60s"];
+const FLAGS: [&str; 2] = ["--feature-gates=ClusterDiscovery=true", "--upgrade-guard"];
 
 pub fn print_header() {
     println!("\n## Discovered stand-in guests on {REPLICAS} replicas, with everything on\n");
