@@ -69,13 +69,13 @@ fn limits(entry: &GuardedCluster) -> [u32; 2] {
     [entry.limit.minor, entry.topology_limit.as_ref().unwrap_or(&entry.limit).minor]
 }
 
-/// Whether the change must be stored at once. A first limit, a higher one or a new message may wait.
-pub fn is_urgent(was: &GuardedCluster, is: &GuardedCluster) -> bool {
-    let has_had_limit = was.limit.minor != UNKNOWN || was.running.is_some() || was.pools.is_some();
+/// Whether the change must be stored at once. A new message may wait, and so may the first limits of a cluster
+/// that is not yet annotated as guarded.
+pub fn is_urgent(was: Option<&GuardedCluster>, is: &GuardedCluster, is_annotated: bool) -> bool {
+    let Some(was) = was else { return is_annotated };
     let has_fallen = limits(is).into_iter().zip(limits(was)).any(|(is, was)| is < was);
-    is.action != was.action
-        || has_fallen
-        || has_had_limit && (is.running != was.running || is.pools != was.pools)
+    let has_changed = limits(is) != limits(was) || is.running != was.running || is.pools != was.pools;
+    is.action != was.action || has_fallen || is_annotated && has_changed
 }
 
 #[cfg(test)]
@@ -137,26 +137,30 @@ mod tests {
     }
 
     #[test]
-    fn no_change_that_could_refuse_more_edits_may_wait() {
+    fn once_a_cluster_is_annotated_only_a_message_may_wait() {
         let known = json!({"action": "Warn", "limit": {"minor": 34}, "running": {"minor": 33}});
         let unknown = json!({"action": "Warn", "limit": {"minor": UNKNOWN}});
+        let urgency = |was: Option<&GuardedCluster>, is: &GuardedCluster| {
+            [false, true].map(|is_annotated| is_urgent(was, is, is_annotated))
+        };
+        let (never, once_annotated, always) = ([false, false], [false, true], [true, true]);
+        assert_eq!(urgency(None, &entry(known.clone())), once_annotated);
         for (was, field, value, expected) in [
-            (&known, "limit", json!({"minor": 35}), false),
-            (&known, "limit", json!({"minor": 34, "cause": "another node"}), false),
-            (&known, "limit", json!({"minor": 33}), true),
-            (&known, "limit", json!({"minor": UNKNOWN}), true),
-            (&known, "topologyLimit", json!({"minor": 36}), false),
-            (&known, "topologyLimit", json!({"minor": 33}), true),
-            (&known, "running", json!({"minor": 34}), true),
-            (&known, "pools", json!({"lowest": 1}), true),
-            (&known, "action", json!("Off"), true),
-            (&unknown, "limit", json!({"minor": 35}), false),
-            (&unknown, "running", json!({"minor": 33}), false),
-            (&unknown, "action", json!("Deny"), true),
+            (&known, "limit", json!({"minor": 35}), once_annotated),
+            (&known, "limit", json!({"minor": 34, "cause": "another node"}), never),
+            (&known, "limit", json!({"minor": 33}), always),
+            (&known, "limit", json!({"minor": UNKNOWN}), always),
+            (&known, "topologyLimit", json!({"minor": 36}), once_annotated),
+            (&known, "topologyLimit", json!({"minor": 33}), always),
+            (&known, "running", json!({"minor": 34}), once_annotated),
+            (&known, "action", json!("Off"), always),
+            (&unknown, "limit", json!({"minor": 35}), once_annotated),
+            (&unknown, "pools", json!({"lowest": 1}), once_annotated),
+            (&unknown, "action", json!("Deny"), always),
         ] {
             let mut is = was.clone();
             is[field] = value;
-            assert_eq!(is_urgent(&entry(was.clone()), &entry(is.clone())), expected, "{was} to {is}");
+            assert_eq!(urgency(Some(&entry(was.clone())), &entry(is.clone())), expected, "{was} to {is}");
         }
     }
 

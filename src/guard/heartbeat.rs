@@ -1,4 +1,4 @@
-//! Writes one shard's GuardHeartbeat: at once when a limit falls, soon after other changes, and before it expires.
+//! Writes one shard's GuardHeartbeat: at once when a limit changes, soon after other changes, and before it expires.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -32,7 +32,7 @@ const RENEWALS_PER_LIMIT: u32 = 4;
 /// A burst of changes, as at a start, shares its writes.
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
 /// Each write costs the API server a pass over the whole shard. So after one, changes that are not urgent wait this
-/// long for each cluster of the shard. Otherwise a first start or a wave would take quadratic time.
+/// long for each cluster of the shard. Otherwise a first start or a takeover would take quadratic time.
 const DELAY_PER_CLUSTER: Duration = Duration::from_millis(50);
 
 /// What a shard's clusters and its writer share.
@@ -47,6 +47,8 @@ pub(super) struct Slot {
     changed: Rc<Notify>,
     /// Since the writer last asked whether the change is urgent.
     has_changed: Cell<bool>,
+    /// Whether the HostedCluster tells its users that it is guarded.
+    is_annotated: Cell<bool>,
     confirmation: Confirmation,
     judged: RefCell<Option<Judged>>,
     /// Until then, the confirmation is only the last holder's.
@@ -69,6 +71,7 @@ impl Heartbeat {
         let slot = Rc::new(Slot {
             changed: self.changed.clone(),
             has_changed: Cell::new(false),
+            is_annotated: Cell::new(false),
             confirmation,
             judged: RefCell::default(),
             has_been_current: Cell::new(false),
@@ -103,6 +106,12 @@ impl Slot {
         }
     }
 
+    pub fn set_annotated(&self, is_annotated: bool) {
+        if self.is_annotated.replace(is_annotated) != is_annotated {
+            self.mark_changed();
+        }
+    }
+
     fn mark_changed(&self) {
         self.has_changed.set(true);
         self.changed.notify_one();
@@ -131,13 +140,25 @@ impl Slot {
             .collect()
     }
 
-    /// Whether `stored` lets an edit through that the cluster's entry no longer should.
-    fn is_urgent(&self, cluster: &Key, stored: &GuardHeartbeatSpec, default_action: Enforcement) -> bool {
+    /// Whether `stored` would judge an edit of the cluster wrongly if it stood until its renewal.
+    fn is_urgent(
+        &self,
+        cluster: &Key,
+        stored: &GuardHeartbeatSpec,
+        default_action: Enforcement,
+        renew_by: DateTime<Utc>,
+    ) -> bool {
         let name = cluster.to_string();
         let was = stored.clusters.get(&name);
         let Some(is) = self.entry(was, default_action, Utc::now()) else { return false };
         let has_moved = |key: &String| stored.objects.get(key).map_or(was.is_some(), |owner| *owner != name);
-        self.object_keys(cluster).iter().any(has_moved) || was.is_some_and(|was| entry::is_urgent(was, &is))
+        // After an outage. A takeover leaves each entry enough time to wait for the renewal.
+        let lapses =
+            was.and_then(|was| was.valid_until.as_ref()).is_some_and(|end| *end <= timestamp(renew_by));
+        let is_annotated = self.is_annotated.get();
+        self.object_keys(cluster).iter().any(has_moved)
+            || entry::is_urgent(was, &is, is_annotated)
+            || is_annotated && lapses && self.is_confirmed()
     }
 
     fn is_confirmed(&self) -> bool {
@@ -180,10 +201,11 @@ impl HeartbeatWriter<'_> {
 
     /// It looks only at the clusters that have changed, so it costs little however often it is asked.
     fn has_urgent_change(&self, stored: &GuardHeartbeatSpec) -> bool {
+        let renew_by = Utc::now() + self.lease_duration * LEASES_PER_LIMIT / RENEWALS_PER_LIMIT;
         self.heartbeat.slots.borrow().iter().any(|(cluster, slot)| {
             // A deleted cluster's limit must not pass to a new one of its name.
             slot.upgrade().is_none_or(|slot| {
-                slot.has_changed.take() && slot.is_urgent(cluster, stored, self.default_action)
+                slot.has_changed.take() && slot.is_urgent(cluster, stored, self.default_action, renew_by)
             })
         })
     }
@@ -349,27 +371,57 @@ fn publish(
     }
 }
 
-#[test]
-fn a_known_clusters_new_object_is_urgent_and_so_is_one_that_changes_hands() {
-    use crate::providers::guarded::VersionObject;
-    use crate::shard::Confirmations;
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
 
-    let entry = json!({"action": "Warn", "limit": {"minor": 34}});
-    let stored = json!({"clusters": {"ns/known": entry}, "objects": {"g/K/ns/a": "ns/known"}});
-    let stored = serde_json::from_value(stored).unwrap();
-    for (cluster, object, is_urgent) in
-        [("known", "a", false), ("known", "b", true), ("new", "a", true), ("new", "b", false)]
-    {
+    use super::*;
+    use crate::providers::guarded::VersionObject;
+    use crate::shard::{Confirmations, Confirmed};
+
+    fn entry() -> Value {
+        json!({"action": "Warn", "limit": {"minor": 34}})
+    }
+
+    /// Of a confirmed and unchanged cluster, where the heartbeat holds only `known` and is renewed at noon.
+    fn is_urgent(known: Value, cluster: &str, object: &str, is_annotated: bool) -> bool {
+        let stored = json!({"clusters": {"ns/known": known}, "objects": {"g/K/ns/a": "ns/known"}});
         let key = Key::new("ns", cluster);
         let slot = Heartbeat::default().slot(&key, Confirmations::default().entry(&key, false));
+        slot.confirmation.set(Confirmed::Until(Instant::now() + Duration::from_secs(3600)));
         slot.set_judged(Judged {
-            entry: serde_json::from_value(entry.clone()).unwrap(),
+            entry: serde_json::from_value(entry()).unwrap(),
             freshness: Freshness::Current,
             asked: None,
             may_ask_more: false,
         });
         let object = VersionObject { group: "g".into(), kind: "K".into(), name: object.into() };
         slot.set_target(Some(Target { objects: vec![object] }));
-        assert_eq!(slot.is_urgent(&key, &stored, Enforcement::Warn), is_urgent, "{cluster}");
+        slot.set_annotated(is_annotated);
+        let noon = "2030-01-01T12:00:00Z".parse().unwrap();
+        slot.is_urgent(&key, &serde_json::from_value(stored).unwrap(), Enforcement::Warn, noon)
+    }
+
+    #[test]
+    fn a_known_clusters_new_object_is_urgent_and_so_is_one_that_changes_hands() {
+        for (cluster, object, expected) in
+            [("known", "a", false), ("known", "b", true), ("new", "a", true), ("new", "b", false)]
+        {
+            assert_eq!(is_urgent(entry(), cluster, object, false), expected, "{cluster} {object}");
+        }
+    }
+
+    #[test]
+    fn a_cluster_that_is_restored_with_its_annotations_is_urgent() {
+        assert!(is_urgent(entry(), "new", "b", true));
+    }
+
+    #[test]
+    fn a_confirmation_is_urgent_if_the_entry_would_expire_before_the_renewal() {
+        for (valid_until, expected) in [("2030-01-01T11:59:00Z", true), ("2030-01-01T12:01:00Z", false)] {
+            let mut known = entry();
+            known["validUntil"] = valid_until.into();
+            assert_eq!(is_urgent(known, "known", "a", true), expected, "{valid_until}");
+        }
     }
 }

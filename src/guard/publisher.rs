@@ -130,6 +130,7 @@ impl Reconciler for Publisher<'_> {
             let mut target = target::of(&hc, sources.as_ref());
             let is_untold = matches!(target, Err(Unguarded::Unreadable(_)));
             slot.set_target((!is_untold).then(|| target.clone().unwrap_or_default()));
+            slot.set_annotated(hc.annotations().contains_key(UPGRADE_ACTION));
             let Some(published) = published else { return Ok(Action::await_change()) };
             if let Some(object) = target
                 .iter()
