@@ -59,7 +59,8 @@ impl<'a> FollowedWaves<'a> {
 /// After an edit, a new message alone waits for the sequence's status, which would change it again.
 /// Each message costs every cluster two writes.
 fn is_news(sequences: &View<Rc<Sequence>>, waves: &ClusterWaves, last: &ClusterWaves) -> bool {
-    match sequences.objects.iter().any(|sequence| sequence.is_edited()) {
+    let is_ours = |sequence: &Sequence| waves.0.iter().any(|wave| wave.sequence == sequence.name());
+    match sequences.objects.iter().any(|sequence| sequence.is_edited() && is_ours(sequence)) {
         true => !waves.allows_the_same_as(last),
         false => waves != last,
     }
@@ -70,15 +71,18 @@ fn an_edit_that_closes_a_wave_is_news_at_once_and_a_message_once_it_is_judged() 
     use serde_json::json;
 
     let waves = |open_up_to: &str, message: &str| {
-        ClusterWaves(serde_json::from_value(json!([{"openUpTo": open_up_to, "message": message}])).unwrap())
+        let wave = json!({"sequence": "fleet", "openUpTo": open_up_to, "message": message});
+        ClusterWaves(vec![serde_json::from_value(wave).unwrap()])
     };
-    for (observed_generation, next, expected) in [
-        (0, waves("1.34", "a"), true),
-        (0, waves("1.35", "b"), false),
-        (1, waves("1.35", "b"), true),
-        (1, waves("1.35", "a"), false),
+    for (name, observed_generation, next, expected) in [
+        ("fleet", 0, waves("1.34", "a"), true),
+        ("fleet", 0, waves("1.35", "b"), false),
+        ("another", 0, waves("1.35", "b"), true),
+        ("fleet", 1, waves("1.35", "b"), true),
+        ("fleet", 1, waves("1.35", "a"), false),
     ] {
         let mut sequence = super::sequence::tests::sequence(json!([{"name": "dev"}]));
+        sequence.object.metadata.name = Some(name.into());
         sequence.object.status.observed_generation = observed_generation;
         let sequences = View::of(vec![Rc::new(sequence)]);
         assert_eq!(is_news(&sequences, &next, &waves("1.35", "a")), expected, "{next:?}");
