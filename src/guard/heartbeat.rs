@@ -34,6 +34,8 @@ const MIN_INTERVAL: Duration = Duration::from_millis(250);
 /// Each write costs the API server a pass over the whole shard. So after one, changes that are not urgent wait this
 /// long for each cluster of the shard. Otherwise a first start or a takeover would take quadratic time.
 const DELAY_PER_CLUSTER: Duration = Duration::from_millis(50);
+/// With more of a shard's clusters unconfirmed, as behind a large wave's writes, their confirmations are not urgent.
+const MAX_UNCONFIRMED: usize = 8;
 
 /// What a shard's clusters and its writer share.
 #[derive(Default)]
@@ -80,6 +82,25 @@ impl Heartbeat {
         });
         self.slots.borrow_mut().insert(cluster.clone(), Rc::downgrade(&slot));
         slot
+    }
+
+    /// It compares only the clusters that have changed, so it costs little however often it is asked.
+    fn has_urgent_change(
+        &self,
+        stored: &GuardHeartbeatSpec,
+        default_action: Enforcement,
+        next_renewal: DateTime<Utc>,
+    ) -> bool {
+        let slots = self.slots.borrow();
+        let unconfirmed =
+            slots.values().filter_map(Weak::upgrade).filter(|slot| !slot.is_confirmed()).count();
+        slots.iter().any(|(cluster, slot)| {
+            // A deleted cluster's limit must not pass to a new one of its name.
+            let Some(slot) = slot.upgrade() else { return true };
+            slot.has_changed.take()
+                && (slot.is_urgent(cluster, stored, default_action)
+                    || unconfirmed <= MAX_UNCONFIRMED && slot.needs_renewal(cluster, stored, next_renewal))
+        })
     }
 
     fn live_slots(&self) -> BTreeMap<Key, Rc<Slot>> {
@@ -140,25 +161,19 @@ impl Slot {
             .collect()
     }
 
-    /// Whether `stored` would judge an edit of the cluster wrongly if it stood until its renewal.
-    fn is_urgent(
-        &self,
-        cluster: &Key,
-        stored: &GuardHeartbeatSpec,
-        default_action: Enforcement,
-        renew_by: DateTime<Utc>,
-    ) -> bool {
+    /// Whether `stored` judges an edit of the cluster wrongly.
+    fn is_urgent(&self, cluster: &Key, stored: &GuardHeartbeatSpec, default_action: Enforcement) -> bool {
         let name = cluster.to_string();
         let was = stored.clusters.get(&name);
         let Some(is) = self.entry(was, default_action, Utc::now()) else { return false };
         let has_moved = |key: &String| stored.objects.get(key).map_or(was.is_some(), |owner| *owner != name);
-        // After an outage. A takeover leaves each entry enough time to wait for the renewal.
-        let lapses =
-            was.and_then(|was| was.valid_until.as_ref()).is_some_and(|end| *end <= timestamp(renew_by));
-        let is_annotated = self.is_annotated.get();
-        self.object_keys(cluster).iter().any(has_moved)
-            || entry::is_urgent(was, &is, is_annotated)
-            || is_annotated && lapses && self.is_confirmed()
+        self.object_keys(cluster).iter().any(has_moved) || entry::is_urgent(was, &is, self.is_annotated.get())
+    }
+
+    /// Whether the cluster is confirmed again, and its stored entry would expire by `time`.
+    fn needs_renewal(&self, cluster: &Key, stored: &GuardHeartbeatSpec, time: DateTime<Utc>) -> bool {
+        let end = stored.clusters.get(&cluster.to_string()).and_then(|entry| entry.valid_until.as_ref());
+        self.is_annotated.get() && self.is_confirmed() && end.is_some_and(|end| *end <= timestamp(time))
     }
 
     fn is_confirmed(&self) -> bool {
@@ -197,17 +212,6 @@ impl HeartbeatWriter<'_> {
             written_at: Instant::now(),
         };
         Driver::new("guard-heartbeat").min_interval(MIN_INTERVAL).run(&mut reconciler).await
-    }
-
-    /// It looks only at the clusters that have changed, so it costs little however often it is asked.
-    fn has_urgent_change(&self, stored: &GuardHeartbeatSpec) -> bool {
-        let renew_by = Utc::now() + self.lease_duration * LEASES_PER_LIMIT / RENEWALS_PER_LIMIT;
-        self.heartbeat.slots.borrow().iter().any(|(cluster, slot)| {
-            // A deleted cluster's limit must not pass to a new one of its name.
-            slot.upgrade().is_none_or(|slot| {
-                slot.has_changed.take() && slot.is_urgent(cluster, stored, self.default_action, renew_by)
-            })
-        })
     }
 
     /// `last` is what was wanted before. `stored` is what the policies see, and its `validUntil` is kept.
@@ -274,7 +278,11 @@ impl Reconciler for HeartbeatReconciler<'_> {
         let writer = self.writer;
         let clusters = writer.heartbeat.slots.borrow().len() as u32;
         let due = self.renew_at.min(self.written_at + DELAY_PER_CLUSTER * clusters);
-        if Instant::now() < due && !self.must_read && !writer.has_urgent_change(&self.stored.spec) {
+        let next_renewal = Utc::now() + self.renew_at.saturating_duration_since(Instant::now());
+        if Instant::now() < due
+            && !self.must_read
+            && !writer.heartbeat.has_urgent_change(&self.stored.spec, writer.default_action, next_renewal)
+        {
             return Ok(Action::await_change().requeue_at(due));
         }
         let mut unread = None;
@@ -384,10 +392,15 @@ mod tests {
     }
 
     /// Of a confirmed and unchanged cluster, where the heartbeat holds only `known` and is renewed at noon.
-    fn is_urgent(known: Value, cluster: &str, object: &str, is_annotated: bool) -> bool {
+    fn is_urgent(known: Value, cluster: &str, object: &str, is_annotated: bool, unconfirmed: usize) -> bool {
         let stored = json!({"clusters": {"ns/known": known}, "objects": {"g/K/ns/a": "ns/known"}});
-        let key = Key::new("ns", cluster);
-        let slot = Heartbeat::default().slot(&key, Confirmations::default().entry(&key, false));
+        let heartbeat = Heartbeat::default();
+        let add = |name: &str| {
+            let key = Key::new("ns", name);
+            heartbeat.slot(&key, Confirmations::default().entry(&key, false))
+        };
+        let _others = Vec::from_iter((0..unconfirmed).map(|n| add(&n.to_string())));
+        let slot = add(cluster);
         slot.confirmation.set(Confirmed::Until(Instant::now() + Duration::from_secs(3600)));
         slot.set_judged(Judged {
             entry: serde_json::from_value(entry()).unwrap(),
@@ -399,7 +412,7 @@ mod tests {
         slot.set_target(Some(Target { objects: vec![object] }));
         slot.set_annotated(is_annotated);
         let noon = "2030-01-01T12:00:00Z".parse().unwrap();
-        slot.is_urgent(&key, &serde_json::from_value(stored).unwrap(), Enforcement::Warn, noon)
+        heartbeat.has_urgent_change(&serde_json::from_value(stored).unwrap(), Enforcement::Warn, noon)
     }
 
     #[test]
@@ -407,21 +420,25 @@ mod tests {
         for (cluster, object, expected) in
             [("known", "a", false), ("known", "b", true), ("new", "a", true), ("new", "b", false)]
         {
-            assert_eq!(is_urgent(entry(), cluster, object, false), expected, "{cluster} {object}");
+            assert_eq!(is_urgent(entry(), cluster, object, false, 0), expected, "{cluster} {object}");
         }
     }
 
     #[test]
     fn a_cluster_that_is_restored_with_its_annotations_is_urgent() {
-        assert!(is_urgent(entry(), "new", "b", true));
+        assert!(is_urgent(entry(), "new", "b", true, 0));
     }
 
     #[test]
-    fn a_confirmation_is_urgent_if_the_entry_would_expire_before_the_renewal() {
-        for (valid_until, expected) in [("2030-01-01T11:59:00Z", true), ("2030-01-01T12:01:00Z", false)] {
+    fn a_confirmation_is_urgent_if_the_entry_would_expire_and_few_others_are_awaited() {
+        for (valid_until, unconfirmed, expected) in [
+            ("2030-01-01T11:59:00Z", 0, true),
+            ("2030-01-01T11:59:00Z", 100, false),
+            ("2030-01-01T12:01:00Z", 0, false),
+        ] {
             let mut known = entry();
             known["validUntil"] = valid_until.into();
-            assert_eq!(is_urgent(known, "known", "a", true), expected, "{valid_until}");
+            assert_eq!(is_urgent(known, "known", "a", true, unconfirmed), expected, "{valid_until}");
         }
     }
 }
