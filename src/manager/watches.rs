@@ -53,7 +53,7 @@ impl Watches {
     ) -> LocalBoxFuture<'a, Infallible> {
         self.unfilled.send_modify(|count| *count += 1);
         let mut filled = false;
-        let watcher = Watcher::new(&self.client, path.clone(), index.decoder(), self.timing);
+        let watcher = Watcher::new(&self.client, path.clone(), index.decoder(), self.timing).resuming();
         Box::pin(self.follow(namespace, path, watcher, move |change| {
             if matches!(change, Change::Listed(_)) && !filled {
                 filled = true;
@@ -115,7 +115,9 @@ impl Watches {
                     absorb(change);
                 }
             }
-            self.health.record(id, last_error.clone());
+            if !watcher.is_catching_up() {
+                self.health.record(id, last_error.clone());
+            }
         }
     }
 }

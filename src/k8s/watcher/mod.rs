@@ -24,11 +24,13 @@ pub(super) use self::framing::Lines;
 pub use self::history::last_state;
 use self::list::List;
 pub use self::list::{MAX_ITEMS, SMALL_PAGE_SIZE};
-use self::position::{Versioned, usable};
+use self::position::{Versioned, is_at_most, usable};
 use super::client::skim;
 use super::memory::Reservation;
 use super::server::{Body, Server};
 use super::{Backoff, Client, Error, ListLimiter, batching, path};
+
+const CLOSED_EARLY: Error = Error::Transport("the server closed the watch early");
 
 #[derive(Debug, PartialEq)]
 pub enum Change<T> {
@@ -105,6 +107,9 @@ pub struct Watcher<D, S = Client> {
     list_limiter: Option<ListLimiter>,
     skips_items: bool,
     may_use_cache: bool,
+    may_resume: bool,
+    /// The server's resourceVersion when the watch was resumed, until the events have reached it.
+    catching_up_to: Option<String>,
 }
 
 impl<D: Decoder> Watcher<D> {
@@ -128,6 +133,8 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
             list_limiter: None,
             skips_items: false,
             may_use_cache: false,
+            may_resume: false,
+            catching_up_to: None,
         }
     }
 
@@ -147,6 +154,17 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
         Self { may_use_cache: true, ..self }
     }
 
+    /// Resumes a watch that the server closes amid events, as it does with one that falls behind. A new list of
+    /// a large, busy collection would fall further behind. The caller must mind [`Self::is_catching_up`].
+    pub fn resuming(self) -> Self {
+        Self { may_resume: true, ..self }
+    }
+
+    /// While it is, changes do not show that what is known is current.
+    pub fn is_catching_up(&self) -> bool {
+        self.catching_up_to.is_some()
+    }
+
     /// Waits for the next change. Failures are reported, and retried after a backoff.
     pub async fn next(&mut self) -> Change<D::Item> {
         // A server that never stops sending must not keep the thread.
@@ -156,7 +174,7 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
 
     /// Drops the watch, and lists again after a backoff.
     ///
-    /// It never resumes: a server restored from a backup accepts a watch from a revision that it
+    /// It does not resume: a server restored from a backup accepts a watch from a revision that it
     /// has not reached, and then sends nothing.
     pub fn fail(&mut self, error: Error) -> Change<D::Item> {
         let mut delay = self.backoff.delay_with(error.retry_after());
@@ -165,6 +183,7 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
             delay = delay.min(self.timing.watch / 4);
         }
         self.state = State::List { at: Instant::now() + delay };
+        self.catching_up_to = None;
         Change::Failed(error)
     }
 
@@ -178,12 +197,23 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
                 }
                 State::Watch(watch) => watch,
             };
-            let Some(line) = watch.next_line().await? else {
-                let last_event = watch.last_event;
-                return Box::pin(self.end_watch(last_event)).await;
+            let line = watch.next_line().await;
+            let was_busy = || watch.last_event.is_some_and(|at| at.elapsed() <= self.timing.watch / 4);
+            let line = match line {
+                Ok(Some(line)) => line,
+                Ok(None) => {
+                    let was_quiet = !was_busy();
+                    return Box::pin(self.end_watch(was_quiet)).await;
+                }
+                Err(error) if error == CLOSED_EARLY && self.may_resume && was_busy() => {
+                    Box::pin(self.resume()).await?;
+                    continue;
+                }
+                Err(error) => return Err(error),
             };
             let (change, resource_version) = decode_event(&self.server, &mut self.decoder, &line)?;
             self.resource_version = usable(resource_version)?;
+            self.catching_up_to.take_if(|target| is_at_most(target, &self.resource_version));
             if let Some(change) = change {
                 watch.last_event = Some(Instant::now());
                 return Ok(change);
@@ -234,15 +264,27 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
         Ok(OpenWatch { body, lines: Lines::default(), memory, opened, length, last_event: None })
     }
 
-    async fn end_watch(&mut self, last_event: Option<Instant>) -> Result<Change<D::Item>, Error> {
+    async fn resume(&mut self) -> Result<(), Error> {
+        let read = list::resource_version(&self.server, &self.path, &self.decoder);
+        let present = timeout(self.timing.watch, read).await.map_err(|_| Error::Timeout)??;
+        // A server that was restored from a backup has not reached our revision.
+        if !is_at_most(&self.resource_version, &present) {
+            return Err(CLOSED_EARLY);
+        }
+        self.catching_up_to = Some(present);
+        self.state = State::Connect;
+        Ok(())
+    }
+
+    async fn end_watch(&mut self, was_quiet: bool) -> Result<Change<D::Item>, Error> {
         self.backoff.reset();
+        self.catching_up_to = None;
         self.state = match self.audit_at.filter(|at| *at <= Instant::now()) {
             Some(at) => State::List { at },
             None => State::Connect,
         };
         // A server that is cut off from etcd goes on serving quiet watches from its cache. It cannot
         // send a new event, or answer a consistent read.
-        let was_quiet = last_event.is_none_or(|at| at.elapsed() > self.timing.watch / 4);
         if was_quiet && self.timing.audit.is_some() {
             let check = list::check_storage(&self.server, &self.path);
             timeout(self.timing.list, check).await.map_err(|_| Error::Timeout)??;
@@ -271,7 +313,7 @@ impl OpenWatch {
             match timeout_at(overdue, self.body.try_next()).await.map_err(|_| Error::Timeout)?? {
                 Some(chunk) => self.lines.feed(chunk),
                 None if self.lines.is_mid_line() || self.opened.elapsed() < length - margin => {
-                    return Err(Error::Transport("the server closed the watch early"));
+                    return Err(CLOSED_EARLY);
                 }
                 None => return Ok(None),
             }

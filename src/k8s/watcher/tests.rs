@@ -136,6 +136,33 @@ async fn every_kind_of_broken_watch_fails_and_leads_to_a_new_list() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_watch_that_is_closed_amid_events_resumes_and_is_behind_until_it_reaches_the_present() {
+    let resumed = Ok(vec![event(1, "MODIFIED", 7), event(1, "MODIFIED", 8)]);
+    let script = [page(&[], 5, ""), Ok(vec![event(1, "ADDED", 6)]), page(&["a"], 8, "more"), resumed];
+    let mut watcher = watcher(None, script).resuming();
+    changes(&mut watcher, 2).await;
+    for is_behind in [true, false] {
+        assert_eq!(changes(&mut watcher, 1).await, ["1 Applied(a)"]);
+        assert_eq!(watcher.is_catching_up(), is_behind);
+    }
+    assert_eq!(
+        watcher.server.requests.borrow()[2..],
+        ["/x?limit=1", "/x?resourceVersion=6&watch=true&timeoutSeconds=29"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_was_quiet_or_is_ahead_of_its_server_does_not_resume() {
+    let quiet = vec![Ok(vec![event(1, "ADDED", 6), silence(10)])];
+    let restored = vec![Ok(vec![event(1, "ADDED", 6)]), page(&[], 4, "")];
+    for replies in [quiet, restored] {
+        let script = [vec![page(&[], 5, "")], replies, vec![page(&["new"], 9, "")]].concat();
+        let seen = changes(&mut watcher(None, script).resuming(), 4).await;
+        assert!(seen[2].contains("closed the watch early") && seen[3].contains("Listed([new])"), "{seen:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_audited_server_proves_its_storage_unless_it_has_just_sent_an_event() {
     let busy = Ok(vec![event(29, "MODIFIED", 6), silence(1)]);
     let quiet_since_long = || Ok(vec![event(1, "MODIFIED", 7), silence(29)]);
