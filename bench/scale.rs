@@ -1,9 +1,11 @@
 //! Discovered stand-in guests on two replicas, with enforcement, a policy, the guard and a sequence on.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use plimsoll_testbed::{objects, wait_within};
+use anyhow::{Result, bail, ensure};
+use plimsoll_testbed::objects::{self, HYPERSHIFT};
+use plimsoll_testbed::{Api, wait_within};
 use serde_json::{Value, json};
 
 use crate::bed::{Bed, in_parallel, is_true, writes_to};
@@ -37,20 +39,11 @@ pub fn run(bed: &Bed, guests: usize, rest: Duration) -> Result<()> {
     };
     set_sequence(false)?;
 
+    let mut limits = Limits::follow(api)?;
     let started = Instant::now();
     let replicas = (0..REPLICAS).map(|_| bed.manager(NAMESPACE, &FLAGS)).collect::<Result<Vec<_>>>()?;
     let cpu = || replicas.iter().map(Subject::cpu).sum::<Result<Duration>>().map(|cpu| cpu.as_secs_f64());
-    let until_all_are_limited_to = |minor: &str| {
-        let is_right = |hc: &Value| {
-            is_true(hc, "MinimumKubeletVersionEnforced")
-                && hc["metadata"]["annotations"]["plimsoll.dev/upgrade-limit"] == minor
-        };
-        // A busy server may refuse or end the watch.
-        wait_within(Duration::from_secs(3600), "every cluster", || {
-            bed.follow(NAMESPACE, None)?.until(guests, is_right)
-        })
-    };
-    until_all_are_limited_to("1.34")?;
+    limits.until(guests, "1.34")?;
     let (start, start_cpu) = (started.elapsed().as_secs_f64(), cpu()?);
     bed.wait_for_quiet(&[])?;
 
@@ -63,10 +56,54 @@ pub fn run(bed: &Bed, guests: usize, rest: Duration) -> Result<()> {
     let started = Instant::now();
     set_sequence(true)?;
     // Only the oldest nodes, on 1.33, then limit them.
-    until_all_are_limited_to("1.36")?;
+    limits.until(guests, "1.36")?;
     let wave = started.elapsed().as_secs_f64();
     println!("| {guests} | {start:.0} | {start_cpu:.0} | {rss:.0} | {rest_cpu:.1} | {writes} | {wave:.0} |");
     replicas.into_iter().try_for_each(Subject::stop)
+}
+
+/// Follows the clusters' upgrade limits. A busy server closes watches, and listing again would add to its load.
+struct Limits<'a> {
+    api: &'a Api,
+    resource_version: String,
+}
+
+impl<'a> Limits<'a> {
+    fn path() -> String {
+        format!("{HYPERSHIFT}/namespaces/{NAMESPACE}/hostedclusters")
+    }
+
+    fn follow(api: &'a Api) -> Result<Self> {
+        Ok(Self { api, resource_version: resource_version(&api.get(&Self::path())?) })
+    }
+
+    /// Waits until `count` clusters enforce their floor and are limited to `minor`, all at one time.
+    fn until(&mut self, count: usize, minor: &str) -> Result<()> {
+        let mut right = HashSet::new();
+        wait_within(Duration::from_secs(3600), "every cluster", || {
+            let from = format!("{}?watch=true&resourceVersion={}", Self::path(), self.resource_version);
+            for event in self.api.watch(&format!("{from}&timeoutSeconds=900"))? {
+                let hc = &event["object"];
+                ensure!(event["type"] != "ERROR", "{hc}");
+                self.resource_version = resource_version(hc);
+                let name = hc["metadata"]["name"].to_string();
+                let is_limited = hc["metadata"]["annotations"]["plimsoll.dev/upgrade-limit"] == minor;
+                if is_limited && is_true(hc, "MinimumKubeletVersionEnforced") {
+                    right.insert(name);
+                } else {
+                    right.remove(&name);
+                }
+                if right.len() == count {
+                    return Ok(());
+                }
+            }
+            bail!("only {} of {count} clusters became right", right.len())
+        })
+    }
+}
+
+fn resource_version(object: &Value) -> String {
+    object["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned()
 }
 
 fn create_tenants(bed: &Bed, guests: usize) -> Result<()> {
