@@ -25,6 +25,21 @@ pub fn install_definitions(api: &Api) -> Result<()> {
     api.apply(&plimsoll_api::crds::guard_heartbeat()).map(drop)
 }
 
+/// The chart's, for the heartbeats of the manager that is running.
+pub fn install_policies(api: &Api) -> Result<()> {
+    let heartbeat = wait_within(Duration::from_secs(120), "a heartbeat", || {
+        api.list("/apis/plimsoll.dev/v1alpha1/guardheartbeats")?.pop().context("there is none")
+    })?;
+    let guard = objects::from_yaml(GUARD)?.remove(0);
+    for mut object in guard["objects"].as_array().into_iter().flatten().cloned() {
+        if let Some(selector) = object.pointer_mut("/spec/paramRef/selector/matchLabels") {
+            selector.clone_from(&heartbeat["metadata"]["labels"]);
+        }
+        api.apply(&object)?;
+    }
+    Ok(())
+}
+
 pub fn tenant(namespace: &str, name: &str) -> Value {
     let (metadata, spec) = (json!({"namespace": namespace, "name": name}), &on("v1.34.1")["spec"]);
     json!({"apiVersion": "kamaji.clastix.io/v1alpha1", "kind": "TenantControlPlane", "metadata": metadata, "spec": spec})
@@ -32,7 +47,6 @@ pub fn tenant(namespace: &str, name: &str) -> Value {
 
 pub fn run(bed: &Bed, clusters: usize, edits: usize) -> Result<()> {
     let api = bed.management.api();
-    let guard = objects::from_yaml(GUARD)?.remove(0);
     install_definitions(api)?;
     let guest = bed.guest("guard", 5)?;
     in_parallel(clusters, 4, |n| {
@@ -62,14 +76,7 @@ pub fn run(bed: &Bed, clusters: usize, edits: usize) -> Result<()> {
     };
     let bare = measure();
 
-    let heartbeats = api.list("/apis/plimsoll.dev/v1alpha1/guardheartbeats")?;
-    let labels = &heartbeats.first().context("there is no heartbeat")?["metadata"]["labels"];
-    for mut object in guard["objects"].as_array().into_iter().flatten().cloned() {
-        if let Some(selector) = object.pointer_mut("/spec/paramRef/selector/matchLabels") {
-            selector.clone_from(labels);
-        }
-        api.apply(&object)?;
-    }
+    install_policies(api)?;
     wait_within(Duration::from_secs(120), "the guard to refuse", || {
         try_edit(0, &cases[2].1).err().context("admitted")
     })?;

@@ -9,7 +9,7 @@ use plimsoll_testbed::{Api, wait_within};
 use serde_json::{Value, json};
 
 use crate::bed::{Bed, in_parallel, is_true, writes_to};
-use crate::guard::{install_definitions, tenant};
+use crate::guard::{install_definitions, install_policies, tenant};
 use crate::stand_in;
 use crate::subject::Subject;
 
@@ -42,6 +42,7 @@ pub fn run(bed: &Bed, guests: usize, rest: Duration) -> Result<()> {
     let mut limits = Limits::follow(api)?;
     let started = Instant::now();
     let replicas = (0..REPLICAS).map(|_| bed.manager(NAMESPACE, &FLAGS)).collect::<Result<Vec<_>>>()?;
+    install_policies(api)?;
     let cpu = || replicas.iter().map(Subject::cpu).sum::<Result<Duration>>().map(|cpu| cpu.as_secs_f64());
     limits.until(guests, "1.34")?;
     let (start, start_cpu) = (started.elapsed().as_secs_f64(), cpu()?);
