@@ -34,8 +34,8 @@ const MIN_INTERVAL: Duration = Duration::from_millis(250);
 /// Each write costs the API server a pass over the whole shard. So after one, changes that are not urgent wait this
 /// long for each cluster of the shard. Otherwise a first start or a takeover would take quadratic time.
 const DELAY_PER_CLUSTER: Duration = Duration::from_millis(50);
-/// With more of a shard's clusters unconfirmed, as behind a large wave's writes, their confirmations are not urgent.
-const MAX_UNCONFIRMED: usize = 8;
+/// With more of a shard's clusters awaited, as behind a large wave's writes, their confirmations are not urgent.
+const MAX_AWAITED: usize = 8;
 
 /// What a shard's clusters and its writer share.
 #[derive(Default)]
@@ -92,14 +92,13 @@ impl Heartbeat {
         next_renewal: DateTime<Utc>,
     ) -> bool {
         let slots = self.slots.borrow();
-        let unconfirmed =
-            slots.values().filter_map(Weak::upgrade).filter(|slot| !slot.is_confirmed()).count();
+        let awaited = slots.values().filter_map(Weak::upgrade).filter(|slot| slot.is_awaited()).count();
         slots.iter().any(|(cluster, slot)| {
             // A deleted cluster's limit must not pass to a new one of its name.
             let Some(slot) = slot.upgrade() else { return true };
             slot.has_changed.take()
                 && (slot.is_urgent(cluster, stored, default_action)
-                    || unconfirmed <= MAX_UNCONFIRMED && slot.needs_renewal(cluster, stored, next_renewal))
+                    || awaited <= MAX_AWAITED && slot.needs_renewal(cluster, stored, next_renewal))
         })
     }
 
@@ -174,6 +173,11 @@ impl Slot {
     fn needs_renewal(&self, cluster: &Key, stored: &GuardHeartbeatSpec, time: DateTime<Utc>) -> bool {
         let end = stored.clusters.get(&cluster.to_string()).and_then(|entry| entry.valid_until.as_ref());
         self.is_annotated.get() && self.is_confirmed() && end.is_some_and(|end| *end <= timestamp(time))
+    }
+
+    /// Unconfirmed until a write or a first read is done, and not because its guest is down.
+    fn is_awaited(&self) -> bool {
+        self.confirmation.has_deadline() && !self.is_confirmed()
     }
 
     fn is_confirmed(&self) -> bool {
@@ -397,7 +401,7 @@ mod tests {
         let heartbeat = Heartbeat::default();
         let add = |name: &str| {
             let key = Key::new("ns", name);
-            heartbeat.slot(&key, Confirmations::default().entry(&key, false))
+            heartbeat.slot(&key, Confirmations::default().entry(&key, true))
         };
         let _others = Vec::from_iter((0..unconfirmed).map(|n| add(&n.to_string())));
         let slot = add(cluster);
