@@ -95,6 +95,12 @@ struct OpenWatch {
     last_event: Option<Instant>,
 }
 
+/// What a resumed watch must reach to count as current. If it does not, there is a new list.
+struct CatchUp {
+    resource_version: String,
+    deadline: Instant,
+}
+
 pub struct Watcher<D, S = Client> {
     server: S,
     path: String,
@@ -108,8 +114,8 @@ pub struct Watcher<D, S = Client> {
     skips_items: bool,
     may_use_cache: bool,
     may_resume: bool,
-    /// The server's resourceVersion when the watch was resumed, until the events have reached it.
-    catching_up_to: Option<String>,
+    resumed_from: String,
+    catch_up: Option<CatchUp>,
 }
 
 impl<D: Decoder> Watcher<D> {
@@ -134,7 +140,8 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
             skips_items: false,
             may_use_cache: false,
             may_resume: false,
-            catching_up_to: None,
+            resumed_from: String::new(),
+            catch_up: None,
         }
     }
 
@@ -162,7 +169,7 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
 
     /// While it is, changes do not show that what is known is current.
     pub fn is_catching_up(&self) -> bool {
-        self.catching_up_to.is_some()
+        self.catch_up.is_some()
     }
 
     /// Waits for the next change. Failures are reported, and retried after a backoff.
@@ -183,7 +190,7 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
             delay = delay.min(self.timing.watch / 4);
         }
         self.state = State::List { at: Instant::now() + delay };
-        self.catching_up_to = None;
+        self.catch_up = None;
         Change::Failed(error)
     }
 
@@ -197,7 +204,7 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
                 }
                 State::Watch(watch) => watch,
             };
-            let line = watch.next_line().await;
+            let line = watch.next_line(self.catch_up.as_ref().map(|target| target.deadline)).await;
             let was_busy = || watch.last_event.is_some_and(|at| at.elapsed() <= self.timing.watch / 4);
             let line = match line {
                 Ok(Some(line)) => line,
@@ -213,7 +220,7 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
             };
             let (change, resource_version) = decode_event(&self.server, &mut self.decoder, &line)?;
             self.resource_version = usable(resource_version)?;
-            self.catching_up_to.take_if(|target| is_at_most(target, &self.resource_version));
+            self.catch_up.take_if(|target| is_at_most(&target.resource_version, &self.resource_version));
             if let Some(change) = change {
                 watch.last_event = Some(Instant::now());
                 return Ok(change);
@@ -265,20 +272,29 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
     }
 
     async fn resume(&mut self) -> Result<(), Error> {
+        // Without progress, this would spin.
+        if self.resumed_from == self.resource_version {
+            return Err(CLOSED_EARLY);
+        }
+        self.resumed_from.clone_from(&self.resource_version);
+        let deadline = Instant::now() + self.timing.watch / 2;
         let read = list::resource_version(&self.server, &self.path, &self.decoder);
-        let present = timeout(self.timing.watch, read).await.map_err(|_| Error::Timeout)??;
+        let present = timeout_at(deadline, read).await.map_err(|_| Error::Timeout)??;
         // A server that was restored from a backup has not reached our revision.
         if !is_at_most(&self.resource_version, &present) {
             return Err(CLOSED_EARLY);
         }
-        self.catching_up_to = Some(present);
+        // An earlier target stands, or a watch that is closed often would never reach one.
+        self.catch_up.get_or_insert(CatchUp { resource_version: present, deadline });
         self.state = State::Connect;
         Ok(())
     }
 
     async fn end_watch(&mut self, was_quiet: bool) -> Result<Change<D::Item>, Error> {
+        if self.is_catching_up() {
+            return Err(CLOSED_EARLY);
+        }
         self.backoff.reset();
-        self.catching_up_to = None;
         self.state = match self.audit_at.filter(|at| *at <= Instant::now()) {
             Some(at) => State::List { at },
             None => State::Connect,
@@ -295,10 +311,11 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
 
 impl OpenWatch {
     /// `None` if the watch has ended on time.
-    async fn next_line(&mut self) -> Result<Option<Bytes>, Error> {
+    async fn next_line(&mut self, deadline: Option<Instant>) -> Result<Option<Bytes>, Error> {
         let length = self.length;
         let overdue =
             self.opened + length + (length / 2).clamp(Duration::from_secs(1), Duration::from_secs(20));
+        let overdue = deadline.map_or(overdue, |deadline| deadline.min(overdue));
         // A server that shuts down ends its watches cleanly, and the next one may be another version.
         let margin = (length / 2).min(Duration::from_secs(1));
         loop {

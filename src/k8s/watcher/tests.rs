@@ -152,13 +152,35 @@ async fn a_watch_that_is_closed_amid_events_resumes_and_is_behind_until_it_reach
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_watch_that_was_quiet_or_is_ahead_of_its_server_does_not_resume() {
-    let quiet = vec![Ok(vec![event(1, "ADDED", 6), silence(10)])];
-    let restored = vec![Ok(vec![event(1, "ADDED", 6)]), page(&[], 4, "")];
-    for replies in [quiet, restored] {
+async fn a_watch_that_is_closed_again_keeps_its_first_target() {
+    let closed_after = |resource_version| Ok(vec![event(1, "MODIFIED", resource_version)]);
+    let script = [
+        page(&[], 5, ""),
+        closed_after(6),
+        page(&[], 8, ""),
+        closed_after(7),
+        page(&[], 20, ""),
+        closed_after(8),
+    ];
+    let mut watcher = watcher(None, script).resuming();
+    changes(&mut watcher, 4).await;
+    assert!(!watcher.is_catching_up());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_closed_watch_that_cannot_be_shown_current_leads_to_a_new_list() {
+    let busy = || Ok(vec![event(1, "ADDED", 6)]);
+    let closed = "Failed(Transport(the server closed the watch early))";
+    for (case, replies, events, second, failure) in [
+        ("quiet", vec![Ok(vec![event(1, "ADDED", 6), silence(10)])], 1, 11, closed),
+        ("restored", vec![busy(), page(&[], 4, "")], 1, 1, closed),
+        ("no progress", vec![busy(), page(&[], 6, ""), busy()], 2, 2, closed),
+        ("stalled cache", vec![busy(), page(&[], 8, ""), Ok(vec![silence(29)])], 1, 16, "Failed(Timeout)"),
+    ] {
         let script = [vec![page(&[], 5, "")], replies, vec![page(&["new"], 9, "")]].concat();
-        let seen = changes(&mut watcher(None, script).resuming(), 4).await;
-        assert!(seen[2].contains("closed the watch early") && seen[3].contains("Listed([new])"), "{seen:?}");
+        let seen = changes(&mut watcher(None, script).resuming(), events + 3).await;
+        assert_eq!(seen[events + 1], format!("{second} {failure}"), "{case}");
+        assert!(seen[events + 2].ends_with("Listed([new])"), "{case}: {seen:?}");
     }
 }
 
