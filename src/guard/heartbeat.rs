@@ -84,7 +84,7 @@ impl Heartbeat {
         slot
     }
 
-    /// It compares only the clusters that have changed, so it costs little however often it is asked.
+    /// It visits every slot, but builds an entry only for those that have changed.
     fn has_urgent_change(
         &self,
         stored: &GuardHeartbeatSpec,

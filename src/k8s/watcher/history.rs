@@ -28,7 +28,7 @@ async fn first_deletion(client: &Client, watch: &str) -> Result<Value, Error> {
         let mut body = client.stream("WATCH", watch, JSON).await?;
         let mut lines = Lines::default();
         loop {
-            lines.feed(body.try_next().await?.ok_or(Error::Transport("the server closed the watch early"))?);
+            lines.feed(body.try_next().await?.ok_or(super::CLOSED_EARLY)?);
             while let Some(line) = lines.next_line()? {
                 let event: Value = parse(&line)?;
                 match event["type"].as_str() {
