@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use plimsoll_api::annotations::KUBELET_POOLS;
 use plimsoll_featuregates::{FeatureGates, Gate};
 use plimsoll_testbed::objects::{self, HYPERSHIFT};
 use plimsoll_testbed::{Api, ApiServer, Etcd, ServerOptions};
@@ -279,6 +280,13 @@ impl Clusters {
 
 pub fn is_true(hc: &Value, type_: &str) -> bool {
     objects::condition(hc, type_)["status"] == "True"
+}
+
+/// Whether it has its verdict, and its pools' names too, which may come later.
+pub fn is_complete(hc: &Value) -> bool {
+    let control_plane = hc["status"]["forViewers"]["controlPlane"].as_str();
+    is_true(hc, "MinimumKubeletVersionSatisfied")
+        && control_plane.is_some_and(|copy| copy.contains(KUBELET_POOLS))
 }
 
 /// Writes that the servers have counted, Leases aside.

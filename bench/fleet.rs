@@ -9,13 +9,22 @@ use plimsoll_testbed::{Api, ApiServer, free_port};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, TABLE, heartbeats, in_parallel, is_true, writes};
+use crate::bed::{Bed, TABLE, heartbeats, in_parallel, is_complete, is_true, writes};
 use crate::subject::Subject;
 
 const SATISFIED: &str = "MinimumKubeletVersionSatisfied";
 const REPORT_ONLY: [&str; 1] = ["--default-enforcement=Off"];
 /// As many as Plimsoll's routine and read lanes together.
 pub const BARE_WIDTH: usize = 16;
+
+/// What Plimsoll asks of a new guest, besides its version and a watch.
+const CONSISTENT_READS: [&str; 2] = [
+    "/api/v1/nodes?includeObject=None&limit=250",
+    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies?fieldSelector=metadata.name%3Dnone",
+];
+/// The cheapest way to get the nodes. Nothing shows that they are current.
+const CACHED_READS: [&str; 2] =
+    ["/api/v1/nodes?includeObject=None&limit=1", "/api/v1/nodes?includeObject=None&resourceVersion=0"];
 
 pub struct Size {
     pub guests: usize,
@@ -45,14 +54,18 @@ pub fn run(bed: &Bed, size: &Size) -> Result<()> {
             (bed.follow(&fleet.namespace, None)?, bed.manager(&fleet.namespace, &REPORT_ONLY)?);
         seen.until(guests, |hc| is_true(hc, SATISFIED))?;
         let (cold, cpu) = (manager.age().as_secs_f64(), manager.cpu()?.as_secs_f64());
+        bed.follow(&fleet.namespace, None)?.until(guests, is_complete)?;
+        let complete = manager.age().as_secs_f64();
         // Waits out the Events, which trail the verdicts.
         bed.wait_for_quiet(&servers)?;
         manager.stop()?;
-        let bare = fleet.bare_cold_start()?.as_secs_f64();
         println!(
-            "- Cold start to all correct: {cold:.1} s, of which {cpu:.1} s on Plimsoll's CPU. The same calls bare: {bare:.1} s. Ratio {:.2}.",
-            cold / bare
+            "- Cold start to all correct: {cold:.1} s, of which {cpu:.1} s on Plimsoll's CPU. All pools are named after {complete:.1} s."
         );
+        for (name, reads) in [("consistent", CONSISTENT_READS), ("cached", CACHED_READS)] {
+            let bare = fleet.bare_cold_start(name, reads)?.as_secs_f64();
+            println!("- Bare, with {name} lists: {bare:.1} s. Ratio {:.2}.", cold / bare);
+        }
 
         if guests == size.guests {
             // Not enforcing: hundreds of policies in one API server measure that server, as no real guest is.
@@ -83,8 +96,8 @@ impl<'a> Fleet<'a> {
     }
 
     /// What a cold start asks of the servers, with no controller and no watch.
-    fn bare_cold_start(&self) -> Result<Duration> {
-        let (api, namespace) = (self.bed.management.api(), format!("bare-{}", self.guests));
+    fn bare_cold_start(&self, name: &str, reads: [&str; 2]) -> Result<Duration> {
+        let (api, namespace) = (self.bed.management.api(), format!("{name}-{}", self.guests));
         in_parallel(self.guests, 4, |n| {
             self.bed.cluster(&namespace, &format!("c{n}"), &self.servers[n % 2], json!({}))
         })?;
@@ -104,10 +117,7 @@ impl<'a> Fleet<'a> {
             api.create(&hcp)?;
             api.get(&format!("/api/v1/namespaces/{namespace}/secrets/{name}-admin-kubeconfig"))?;
             let guest = Api::new(&urls[n % 2], authority.certificate(), &user)?;
-            for path in [
-                "/api/v1/nodes?includeObject=None&limit=1",
-                "/api/v1/nodes?includeObject=None&resourceVersion=0",
-            ] {
+            for path in reads {
                 guest.send("GET", path, &TABLE, &[])?.body_mut().read_to_vec()?;
             }
             guest.text("/version")?;

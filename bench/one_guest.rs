@@ -84,7 +84,7 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
             Ok((millis(subject.prints(version)?), subject))
         }
     };
-    let (mut samples, mut bare_lists) = (vec![Vec::new(); contenders.len()], Vec::new());
+    let (mut samples, mut bare_starts) = (vec![Vec::new(); contenders.len()], Vec::new());
     for round in 0..size.rounds {
         // Each takes its turn to be first, and follows different ones, so that the order favours none.
         let mut order = Vec::from_iter(contenders.iter().zip(&mut samples));
@@ -98,8 +98,9 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
             subject.stop().map(|()| took)
         });
         let in_silence = in_silence.collect::<Result<Vec<_>>>()?;
+        let bare = |query| bare_start(bed, &guest, &namespace, query);
+        bare_starts.push([bare("")?, bare("&resourceVersion=0")?]);
         let version = bed.change_oldest(&guest)?;
-        bare_lists.push(bare_list(&guest)?);
         let mut running = Vec::new();
         for ((_, contender), _) in &order {
             running.push(under_heartbeats(guest.api(), size.nodes, || start(contender, &version))?);
@@ -132,7 +133,9 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
             .map(|(value, kubectl)| format!("{value:.1} (kubectl's / {:.1})", kubectl / value));
         println!("| {name} | {} |", cells.collect::<Vec<_>>().join(" | "));
     }
-    println!("| A bare Table list | {:.1} | | | |", median(bare_lists));
+    for (n, name) in ["a consistent list", "a cached list, which may be stale"].iter().enumerate() {
+        println!("| Bare, with {name} | | {:.1} | | |", median(bare_starts.iter().map(|both| both[n])));
+    }
     let (ours, limit) = latencies(bed, &guest, &namespace, size)?;
     println!(
         "\nNode change to HostedCluster under heartbeats, p50: {ours:.1} ms. The limit: {limit:.1} ms. Ratio {:.2}.",
@@ -141,25 +144,35 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
     Ok(figures)
 }
 
-fn bare_list(guest: &ApiServer) -> Result<f64> {
+/// One Table list and two status writes, with no process to start and no connection to open.
+fn bare_start(bed: &Bed, guest: &ApiServer, namespace: &str, query: &str) -> Result<f64> {
+    let version = bed.change_oldest(guest)?;
     let started = Instant::now();
-    let reply = guest.api().send("GET", "/api/v1/nodes?resourceVersion=0&includeObject=None", &TABLE, &[])?;
+    let reply = guest.api().send("GET", &format!("/api/v1/nodes?includeObject=None{query}"), &TABLE, &[])?;
     std::io::copy(&mut reply.into_body().into_reader(), &mut std::io::sink())?;
+    bare_writes(bed, namespace, &version)?;
     Ok(millis(started.elapsed()))
+}
+
+/// To Plimsoll's own objects, so that the writes are the same size.
+fn bare_writes(bed: &Bed, namespace: &str, version: &str) -> Result<()> {
+    let hcp = format!("{HYPERSHIFT}/namespaces/{namespace}-guest/hostedcontrolplanes/guest");
+    let hc = objects::path(&objects::hosted_cluster(namespace, "guest", None));
+    let patch = json!({"status": {"oldestKubeletVersion": version}});
+    [hcp, hc]
+        .iter()
+        .try_for_each(|path| bed.management.api().patch(&format!("{path}/status"), &patch).map(drop))
 }
 
 /// Plimsoll's, and that of one watch event and two status writes with no controller at all.
 fn latencies(bed: &Bed, guest: &ApiServer, namespace: &str, size: &Size) -> Result<(f64, f64)> {
-    let (api, guest_api) = (bed.management.api(), guest.api());
+    let guest_api = guest.api();
     let both = || {
         let (mut seen, manager) = (bed.follow(namespace, None)?, bed.manager(namespace, &[])?);
         bed.latency(guest, &mut seen, 3, |_| Ok(()))?;
         let ours = bed.latency(guest, &mut seen, size.changes, |_| Ok(()))?;
         manager.stop()?;
 
-        // The same objects, so that the writes are the same size.
-        let hc = objects::path(&objects::hosted_cluster(namespace, "guest", None));
-        let hcp = format!("{HYPERSHIFT}/namespaces/{namespace}-guest/hostedcontrolplanes/guest");
         let from = guest_api.get("/api/v1/nodes?limit=1")?["metadata"]["resourceVersion"].take();
         let watch = format!(
             "/api/v1/nodes?watch=true&includeObject=None&resourceVersion={}",
@@ -171,8 +184,7 @@ fn latencies(bed: &Bed, guest: &ApiServer, namespace: &str, size: &Size) -> Resu
             events
                 .find(|line| line.as_ref().map_or(true, |line| line.contains(&format!("\"v{version}\""))))
                 .transpose()?;
-            let patch = json!({"status": {"oldestKubeletVersion": version}});
-            [&hcp, &hc].iter().try_for_each(|path| api.patch(&format!("{path}/status"), &patch).map(drop))
+            bare_writes(bed, namespace, version)
         })?;
         Ok((ours, limit))
     };

@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use super::groupings::SharedGroupings;
 use super::{FAKE_OS_IMAGE, SlimNode};
 use crate::k8s::decode::parse;
-use crate::k8s::{Client, Decoder, Error, SMALL_PAGE_SIZE, Selector, Watcher, path};
+use crate::k8s::{Client, Decoder, Error, Selector, Watcher, path};
 use crate::kubelet::Bucket;
 use crate::kubelet::pool_census::Grouping;
 use crate::providers::{grouping_of_node, skew_limit_of};
@@ -80,7 +80,7 @@ pub struct NodeDecoder {
     keep_details: bool,
     pool_label: Option<String>,
     lists_metadata: bool,
-    may_be_small: bool,
+    first_page_has_metadata: bool,
     groupings: SharedGroupings,
 }
 
@@ -144,7 +144,7 @@ impl NodeDecoder {
             keep_details,
             pool_label: None,
             lists_metadata: false,
-            may_be_small: true,
+            first_page_has_metadata: true,
             groupings: Default::default(),
         }
     }
@@ -153,9 +153,9 @@ impl NodeDecoder {
         Self { pool_label, ..self }
     }
 
-    /// `nodes` is how many the guest had when it was last read.
-    pub fn expecting(self, nodes: usize) -> Self {
-        Self { may_be_small: nodes <= SMALL_PAGE_SIZE, ..self }
+    /// On by default. Most guests fit in that page, and so need no second list for their pools.
+    pub fn with_metadata_in_first_page(self, first_page_has_metadata: bool) -> Self {
+        Self { first_page_has_metadata, ..self }
     }
 
     /// For a list that gives each node's pool, at several times the cost.
@@ -247,9 +247,8 @@ impl Decoder for NodeDecoder {
         }
     }
 
-    /// Most guests fit in it, and so need no second list for their pools.
     fn small_page_query(&self, path: &str) -> String {
-        self.query(path, self.may_be_small)
+        self.query(path, self.first_page_has_metadata)
     }
 
     fn envelope(&mut self, json: &[u8], complete: bool) -> Result<(), Error> {

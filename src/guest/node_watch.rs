@@ -51,7 +51,7 @@ impl NodeWatch {
         Self {
             client: client.clone(),
             reachability: reachability.clone(),
-            decoder: decoder.expecting(stored.map_or(0, |stored| stored.total() as usize)),
+            decoder,
             state: watch::Sender::new(NodeState::new(stored, samples.clone(), reads_pools)),
             reads_pools,
             memory: client.reserve_cache_memory(),
@@ -69,15 +69,15 @@ impl NodeWatch {
         self.state.subscribe()
     }
 
-    /// `lists` is shared by all guests.
-    pub async fn run(self, lists: ListLimiter) -> Infallible {
+    /// `lists` is shared by all guests. The list for the pools' names waits for `before_pool_names`.
+    pub async fn run(self, lists: ListLimiter, before_pool_names: impl Future<Output = ()>) -> Infallible {
         // Tasks of their own, so that neither a heartbeat nor a timer wakes the cluster's controllers.
         // They only read, and end with this future.
         let watch = Rc::new(self);
         let for_timers = watch.clone();
+        let read_metadata = Box::pin(watch.clone().read_metadata(lists.clone()));
         let mut parts: Vec<LocalBoxFuture<Infallible>> = vec![
             Box::pin(watch.clone().follow_nodes(lists.clone())),
-            Box::pin(watch.clone().read_metadata(lists.clone())),
             Box::pin(async move {
                 tokio::join!(for_timers.follow_version(&lists), for_timers.enforce_deadlines()).0
             }),
@@ -92,7 +92,14 @@ impl NodeWatch {
             tasks.spawn_local(limit_cpu(part).in_current_span());
         }
         // Only a panic ends one, and the cluster's task then starts over.
-        std::panic::resume_unwind(Box::new(tasks.join_next().await))
+        let panic = tokio::select! {
+            panic = tasks.join_next() => panic,
+            () = before_pool_names => {
+                tasks.spawn_local(limit_cpu(read_metadata).in_current_span());
+                tasks.join_next().await
+            }
+        };
+        std::panic::resume_unwind(Box::new(panic))
     }
 
     async fn follow_nodes(self: Rc<Self>, lists: ListLimiter) -> Infallible {

@@ -7,6 +7,7 @@ mod context;
 pub(super) mod feature;
 mod former_guests;
 mod freshness;
+mod pool_names;
 mod publisher;
 mod renewal;
 mod report;

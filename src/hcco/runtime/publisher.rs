@@ -14,13 +14,10 @@ use super::session_config::SessionConfig;
 use super::{Environment, Expiry, FreshnessTracker, Staleness};
 use crate::guest::Reachability;
 use crate::k8s::{Action, Driver, Error, Reconciler, Tracked};
-use crate::mode::pool_groups;
 
 const FIELD_MANAGER: &str = "plimsoll-hcco";
 /// When to write again after a write that was accepted and then not found, as under a mutating webhook.
 const REWRITE_DELAY: Duration = Duration::from_secs(2);
-/// How long a new cluster's pool names give way to other clusters' first verdicts.
-const BACKLOG_DELAY: Duration = Duration::from_secs(25);
 
 /// The one way into a report. It starts the clock on every change that could alter an answer.
 #[derive(Clone)]
@@ -103,10 +100,8 @@ impl Reconciler for Publisher<'_> {
             if wanted == read.object {
                 return Ok(Action::await_change());
             }
-            let gives_way = self.environment.clients.has_backlog() && pool_groups(&read).is_empty();
-            let due = if gives_way { self.details_due + BACKLOG_DELAY } else { self.details_due };
-            if Instant::now() < due {
-                return Ok(Action::await_change().requeue_at(due));
+            if Instant::now() < self.details_due {
+                return Ok(Action::await_change().requeue_at(self.details_due));
             }
             return Ok(Action::await_change().wrote(self.write(&read, &wanted).await?));
         }

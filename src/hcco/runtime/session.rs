@@ -15,9 +15,9 @@ use super::publisher::Reporter;
 use super::report::Report;
 use super::session_config::SessionConfig;
 use super::withdrawal::keep_withdrawn;
-use super::{Context, Environment};
+use super::{Context, Environment, pool_names};
 use crate::guest::{Credentials, NodeDecoder, NodeWatch, Reachability, Unusable, VersionSamples};
-use crate::k8s::{Client, Peer, Tracked, limit_cpu, sha256};
+use crate::k8s::{Client, Peer, SMALL_PAGE_SIZE, Tracked, limit_cpu, sha256};
 use crate::settings::is_same_guest;
 use crate::verdict::Reason;
 
@@ -113,14 +113,18 @@ impl Session<'_> {
         std::future::pending().await
     }
 
-    fn node_watch(&self, client: &Client) -> NodeWatch {
+    fn node_watch(&self, client: &Client, defers_pool_names: bool) -> NodeWatch {
         let stored = self.hcp.peek().and_then(|hcp| self.environment.mode.census(&hcp));
         let stored = stored.filter(|stored| is_same_guest(&stored.settings, &self.config.census_settings));
         let guest = self.config.guest.clone().ok();
         let (exclude, pool_label) = guest.map(|guest| (guest.exclude, guest.pool_label)).unwrap_or_default();
         let needs_details =
             self.config.controllers(self.environment).any(|controller| controller.needs_node_details());
-        let decoder = NodeDecoder::new(exclude, needs_details).with_pool_label(pool_label);
+        // A large guest's first page cannot hold all its pools' names, so they would be read twice.
+        let is_large = stored.as_ref().is_some_and(|stored| stored.total() as usize > SMALL_PAGE_SIZE);
+        let decoder = NodeDecoder::new(exclude, needs_details)
+            .with_pool_label(pool_label)
+            .with_metadata_in_first_page(!is_large && !defers_pool_names);
         NodeWatch::new(
             client,
             self.reachability,
@@ -133,7 +137,9 @@ impl Session<'_> {
 
     async fn run_controllers(&self, client: &Client) -> Infallible {
         let environment = self.environment;
-        let node_watch = self.node_watch(client);
+        let defers_pool_names = environment.clients.has_backlog()
+            && self.hcp.peek().is_some_and(|hcp| pool_names::can_wait(environment.mode, &hcp));
+        let node_watch = self.node_watch(client, defers_pool_names);
         let context = Context {
             mode: environment.mode,
             grace: environment.grace,
@@ -151,7 +157,12 @@ impl Session<'_> {
             parts.push(Box::pin(limit_cpu(Box::pin(keep_withdrawn(&**controller, context.clone())))));
         }
         if !self.config.wanted.is_empty() {
-            parts.push(Box::pin(node_watch.run(environment.lists.clone())));
+            let before_pool_names = async move {
+                if defers_pool_names {
+                    Box::pin(pool_names::wait(&environment.clients, self.hcp.clone())).await;
+                }
+            };
+            parts.push(Box::pin(node_watch.run(environment.lists.clone(), before_pool_names)));
             parts.push(Box::pin(report_reachability(context.clone(), environment.takes_census())));
             for controller in self.config.controllers(environment) {
                 parts.push(Box::pin(limit_cpu(controller.run(context.clone()))));
