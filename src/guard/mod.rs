@@ -12,6 +12,7 @@ mod pool_bounds;
 pub mod protection;
 mod publisher;
 mod schemas;
+mod slots;
 mod target;
 
 pub use self::entry::asked_by;

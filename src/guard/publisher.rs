@@ -15,9 +15,9 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::entry::{Judged, asked_by};
-use super::heartbeat::{Heartbeat, Published, Slot};
 use super::protection::{self, Part, Protection};
 use super::schemas::{self, VersionFields};
+use super::slots::{Published, Slot, Slots};
 use super::target::{self, Target, Unguarded};
 use crate::hcco::Freshness;
 use crate::hostedcluster::Evidence;
@@ -48,7 +48,7 @@ static SERIES: Gauge = Gauge {
 pub struct FleetGuard {
     pub default_action: Enforcement,
     pub scope: String,
-    pub heartbeats: [Heartbeat; SHARDS],
+    pub slots: [Slots; SHARDS],
     pub parts: Rc<ClusterIndex<Part>>,
     pub version_fields: VersionFields,
 }
@@ -62,7 +62,7 @@ pub struct ClusterGuard<'a> {
 
 impl<'a> ClusterGuard<'a> {
     pub fn new(fleet: Option<&'a FleetGuard>, cluster: &Key, confirmation: Confirmation) -> Self {
-        let on = fleet.map(|fleet| (fleet, fleet.heartbeats[shard_of(cluster)].slot(cluster, confirmation)));
+        let on = fleet.map(|fleet| (fleet, fleet.slots[shard_of(cluster)].add(cluster, confirmation)));
         Self { on, asked: watch::Sender::default() }
     }
 

@@ -84,7 +84,7 @@ pub async fn run_fleet(common: &Common, options: FleetOptions) -> anyhow::Result
         FleetGuard {
             default_action,
             scope: scope.id.clone(),
-            heartbeats: Default::default(),
+            slots: Default::default(),
             version_fields: Default::default(),
             parts: ClusterIndex::new(|_| {}),
         }
@@ -280,7 +280,7 @@ async fn write_heartbeats(fleet: &Fleet, identity: &Identity, scope: &Scope) -> 
             scope: &scope.id,
             lease_duration: identity.lease_duration,
             default_action: guard.default_action,
-            heartbeat: &guard.heartbeats[shard],
+            slots: &guard.slots[shard],
             cluster_exists: &cluster_exists,
             covers_unjudged: shard == 0 && !fleet.environment.mode.discovers_clusters(),
         };
