@@ -21,6 +21,9 @@ use crate::telemetry::series::{Gauge, Series};
 const MAX_HANDOVER: Duration = Duration::from_secs(15);
 /// The Lease is written out of turn only if readers would otherwise be misled within this.
 const LOOK_AHEAD: Duration = Duration::from_secs(3);
+/// A Lease that lists more, as behind a large wave's writes, drops confirmed clusters only when it is renewed.
+/// Otherwise both the number of its writes and their size would grow with the fleet.
+const MAX_SHORT_LIST: usize = 32;
 
 static SERIES: Gauge = Gauge {
     name: "plimsoll_hostedcluster_unconfirmed",
@@ -174,7 +177,11 @@ impl Confirmations {
         let wanted = self.listed(now);
         let differs_at = |cluster: &String, time: Timestamp| {
             let is_stale = |listed: &Listed| listed.get(cluster).is_some_and(|from| *from <= time);
-            is_stale(&stored) != is_stale(&wanted)
+            match (is_stale(&stored), is_stale(&wanted)) {
+                (false, true) => true,
+                (true, false) => stored.len() <= MAX_SHORT_LIST,
+                _ => false,
+            }
         };
         let mut clusters = stored.keys().chain(wanted.keys());
         clusters.any(|cluster| differs_at(cluster, now.wall) || differs_at(cluster, soon))
@@ -305,6 +312,17 @@ mod tests {
             let stored = lease(0, &Vec::from_iter(stored.map(|second| ("a", second))));
             assert_eq!(confirmations.differ_from(&stored, now()), differs, "{confirmed:?} {stored:?}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_list_gains_a_cluster_at_once_and_loses_one_only_at_its_renewal() {
+        let names = Vec::from_iter((0..=MAX_SHORT_LIST).map(|n| n.to_string()));
+        let stored = lease(0, &Vec::from_iter(names.iter().map(|name| (name.as_str(), -5))));
+        let (confirmations, confirmation) = shard();
+        confirmation.set(Confirmed::Until(Instant::now() + Duration::from_secs(60)));
+        assert!(!confirmations.differ_from(&stored, now()));
+        confirmation.end_by(Instant::now());
+        assert!(confirmations.differ_from(&stored, now()));
     }
 
     #[tokio::test(start_paused = true)]
