@@ -289,9 +289,9 @@ pub fn is_complete(hc: &Value) -> bool {
         && control_plane.is_some_and(|copy| copy.contains(KUBELET_POOLS))
 }
 
-/// Writes that the servers have counted, Leases aside.
+/// Writes that the servers have counted, Leases and dry runs aside.
 pub fn writes(servers: &[&ApiServer]) -> Result<f64> {
-    writes_to(servers, |series| !series.contains("\"leases\""))
+    writes_to(servers, |series| !series.contains("\"leases\"") && series.contains("dry_run=\"\""))
 }
 
 pub fn writes_to(servers: &[&ApiServer], is_chosen: impl Fn(&str) -> bool) -> Result<f64> {

@@ -58,7 +58,9 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
     contenders.extend(baseline.map(|binary| {
         ("Baseline".into(), Contender::Plimsoll(binary.into(), format!("baseline-{}", size.nodes)))
     }));
-    for (_, contender) in &contenders {
+    // The bare starts get a cluster of their own, because a manager would undo their writes.
+    let bare = format!("bare-{}", size.nodes);
+    for contender in contenders.iter().map(|(_, contender)| contender).chain([&ours(&bare)]) {
         let Contender::Plimsoll(binary, namespace) = contender else { continue };
         let exclude = json!({"plimsoll.dev/exclude-nodes": "type=virtual-kubelet"});
         bed.cluster(namespace, "guest", &guest, if *namespace == labels { exclude } else { json!({}) })?;
@@ -98,8 +100,8 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
             subject.stop().map(|()| took)
         });
         let in_silence = in_silence.collect::<Result<Vec<_>>>()?;
-        let bare = |query| bare_start(bed, &guest, &namespace, query);
-        bare_starts.push([bare("")?, bare("&resourceVersion=0")?]);
+        let start_bare = |query| bare_start(bed, &guest, &bare, query);
+        bare_starts.push([start_bare("")?, start_bare("&resourceVersion=0")?]);
         let version = bed.change_oldest(&guest)?;
         let mut running = Vec::new();
         for ((_, contender), _) in &order {

@@ -339,7 +339,9 @@ pub fn parse<'a, T: serde::Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error> 
 
 /// For a type that keeps only a few strings, and so cannot take much memory whatever the body holds.
 pub fn skim<'a, T: serde::Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error> {
-    serde_json::from_slice(body).map_err(|_| Error::Malformed("the JSON that was asked for"))
+    // Checking all of it for UTF-8 at once is faster than the parser's check of each string.
+    let parsed = str::from_utf8(body).ok().and_then(|text| serde_json::from_str(text).ok());
+    parsed.ok_or(Error::Malformed("the JSON that was asked for"))
 }
 
 fn unless_missing<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
