@@ -216,8 +216,27 @@ impl Bed {
         command.env_remove("POD_NAME").arg("--kubeconfig").arg(&self.kubeconfig);
     }
 
+    /// Until each census has its pools' names, which a new cluster may read long after its verdict.
+    pub fn wait_for_pool_names(&self) -> Result<()> {
+        let lacks_names = |hcp: &Value| {
+            hcp["status"]["oldestKubeletVersion"].is_string()
+                && hcp["metadata"]["annotations"][KUBELET_POOLS].is_null()
+        };
+        while self
+            .management
+            .api()
+            .list(&format!("{HYPERSHIFT}/hostedcontrolplanes"))?
+            .iter()
+            .any(lacks_names)
+        {
+            std::thread::sleep(Duration::from_secs(2));
+        }
+        Ok(())
+    }
+
     /// Until nothing is written to the management cluster or to these guests.
     pub fn wait_for_quiet(&self, guests: &[ApiServer]) -> Result<()> {
+        self.wait_for_pool_names()?;
         let servers = Vec::from_iter(guests.iter().chain([&self.management]));
         let mut last = -1.0;
         while std::mem::replace(&mut last, writes(&servers)?) != last {
@@ -280,13 +299,6 @@ impl Clusters {
 
 pub fn is_true(hc: &Value, type_: &str) -> bool {
     objects::condition(hc, type_)["status"] == "True"
-}
-
-/// Whether it has its verdict, and its pools' names too, which may come later.
-pub fn is_complete(hc: &Value) -> bool {
-    let control_plane = hc["status"]["forViewers"]["controlPlane"].as_str();
-    is_true(hc, "MinimumKubeletVersionSatisfied")
-        && control_plane.is_some_and(|copy| copy.contains(KUBELET_POOLS))
 }
 
 /// Writes that the servers have counted, Leases and dry runs aside.

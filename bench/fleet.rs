@@ -9,7 +9,7 @@ use plimsoll_testbed::{Api, ApiServer, free_port};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, TABLE, heartbeats, in_parallel, is_complete, is_true, writes};
+use crate::bed::{Bed, TABLE, heartbeats, in_parallel, is_true, writes};
 use crate::subject::Subject;
 
 const SATISFIED: &str = "MinimumKubeletVersionSatisfied";
@@ -54,13 +54,14 @@ pub fn run(bed: &Bed, size: &Size) -> Result<()> {
             (bed.follow(&fleet.namespace, None)?, bed.manager(&fleet.namespace, &REPORT_ONLY)?);
         seen.until(guests, |hc| is_true(hc, SATISFIED))?;
         let (cold, cpu) = (manager.age().as_secs_f64(), manager.cpu()?.as_secs_f64());
-        bed.follow(&fleet.namespace, None)?.until(guests, is_complete)?;
-        let complete = manager.age().as_secs_f64();
+        bed.wait_for_pool_names()?;
+        let (named, named_cpu) = (manager.age().as_secs_f64(), manager.cpu()?.as_secs_f64());
         // Waits out the Events, which trail the verdicts.
         bed.wait_for_quiet(&servers)?;
         manager.stop()?;
         println!(
-            "- Cold start to all correct: {cold:.1} s, of which {cpu:.1} s on Plimsoll's CPU. All pools are named after {complete:.1} s."
+            "- Cold start to all correct: {cold:.1} s, of which {cpu:.1} s on Plimsoll's CPU. \
+             With all pools' names: {named:.0} s, and {named_cpu:.1} s."
         );
         for (name, reads) in [("consistent", CONSISTENT_READS), ("cached", CACHED_READS)] {
             let bare = fleet.bare_cold_start(name, reads)?.as_secs_f64();

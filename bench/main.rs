@@ -2,6 +2,7 @@
 //!
 //! `cargo bench --bench plimsoll -- --help`. Linux only: it reads `/proc`.
 
+mod bare_watches;
 mod bed;
 mod chart;
 mod connect;
@@ -76,7 +77,7 @@ struct Args {
     /// The binary to measure, to compare one build with another
     #[arg(long, default_value = env!("CARGO_BIN_EXE_plimsoll"))]
     plimsoll: PathBuf,
-    /// Another build, to run beside it in the guest and quiet cases
+    /// Another build, to run in turn with it in the guest case
     #[arg(long)]
     baseline: Option<PathBuf>,
     /// Tiny sizes, to show that the benchmark works. The figures mean nothing
@@ -121,13 +122,7 @@ fn main() -> Result<()> {
                     changes: pick(60, 3),
                 },
             )?,
-            Case::Quiet => quiet::run(
-                &bed,
-                (pick(300, 3), pick(100, 5)),
-                seconds(120, 1),
-                &args.peer,
-                args.baseline.as_deref(),
-            )?,
+            Case::Quiet => quiet::run(&bed, pick(300, 3), pick(100, 5), seconds(120, 1), &args.peer)?,
             Case::Report => report::run(&bed, pick(1000, 6), pick(100, 5))?,
             Case::Policy => policy::run(&bed, pick(1000, 6), pick(100, 5))?,
             Case::Guard => guard::run(&bed, pick(1000, 6), pick(200, 3))?,

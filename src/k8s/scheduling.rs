@@ -18,17 +18,12 @@ pub fn block_on<T>(work: impl Future<Output = T>, batches_io: bool) -> std::io::
         batching::enable(&mut builder);
     }
     let runtime = builder.enable_all().build()?;
-    let outcome = LocalSet::new().block_on(&runtime, only_when_woken(work));
+    // Otherwise it would be polled whenever a local task is.
+    let mut work = FuturesUnordered::from_iter([work]);
+    let outcome = LocalSet::new().block_on(&runtime, work.select_next_some());
     // A hanging name lookup must not hold up the exit.
     runtime.shutdown_background();
     Ok(outcome)
-}
-
-/// Polls `work` only when it is woken itself, and not whenever the other futures of its task are.
-pub fn only_when_woken<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
-    // Outside the async block, which would otherwise keep room for `work` too.
-    let mut work = FuturesUnordered::from_iter([work]);
-    async move { work.select_next_some().await }
 }
 
 /// Runs a guest's HTTP/1.1 connections as local tasks.

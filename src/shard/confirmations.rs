@@ -21,9 +21,10 @@ use crate::telemetry::series::{Gauge, Series};
 const MAX_HANDOVER: Duration = Duration::from_secs(15);
 /// The Lease is written out of turn only if readers would otherwise be misled within this.
 const LOOK_AHEAD: Duration = Duration::from_secs(3);
-/// A Lease that lists more, as behind a large wave's writes, drops confirmed clusters only when it is renewed.
-/// Otherwise both the number of its writes and their size would grow with the fleet.
 const MAX_SHORT_LIST: usize = 32;
+/// In a longer list, as behind a large wave's writes, stale clusters that are confirmed again share a write this often.
+/// Otherwise both the number of writes and their size would grow with the fleet.
+const LONG_LIST_INTERVAL: Duration = Duration::from_secs(5);
 
 static SERIES: Gauge = Gauge {
     name: "plimsoll_hostedcluster_unconfirmed",
@@ -175,16 +176,16 @@ impl Confirmations {
         let soon = now.on_wall_clock(now.instant + LOOK_AHEAD);
         let Some(stored) = listed_on(lease) else { return true };
         let wanted = self.listed(now);
-        let differs_at = |cluster: &String, time: Timestamp| {
-            let is_stale = |listed: &Listed| listed.get(cluster).is_some_and(|from| *from <= time);
-            match (is_stale(&stored), is_stale(&wanted)) {
-                (false, true) => true,
-                (true, false) => stored.len() <= MAX_SHORT_LIST,
-                _ => false,
-            }
+        let is_stale = |listed: &Listed, cluster, time| listed.get(cluster).is_some_and(|from| *from <= time);
+        let next_write = renewed_at(lease).and_then(|renewed| renewed.checked_add(LONG_LIST_INTERVAL).ok());
+        let holds_back = stored.len() > MAX_SHORT_LIST && next_write.is_some_and(|next| now.wall < next);
+        let differs = |cluster| {
+            // Readers who call it stale for a little longer are safe.
+            let can_wait = holds_back && is_stale(&stored, cluster, now.wall);
+            let differs_at = |time| is_stale(&stored, cluster, time) != is_stale(&wanted, cluster, time);
+            !can_wait && (differs_at(now.wall) || differs_at(soon))
         };
-        let mut clusters = stored.keys().chain(wanted.keys());
-        clusters.any(|cluster| differs_at(cluster, now.wall) || differs_at(cluster, soon))
+        stored.keys().chain(wanted.keys()).any(differs)
     }
 
     /// Stays pending while `lease` lists no cluster, and there is none to list.
@@ -315,14 +316,23 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_long_list_gains_a_cluster_at_once_and_loses_one_only_at_its_renewal() {
-        let names = Vec::from_iter((0..=MAX_SHORT_LIST).map(|n| n.to_string()));
-        let stored = lease(0, &Vec::from_iter(names.iter().map(|name| (name.as_str(), -5))));
-        let (confirmations, confirmation) = shard();
-        confirmation.set(Confirmed::Until(Instant::now() + Duration::from_secs(60)));
-        assert!(!confirmations.differ_from(&stored, now()));
-        confirmation.end_by(Instant::now());
-        assert!(confirmations.differ_from(&stored, now()));
+    async fn only_the_recovery_of_a_stale_cluster_waits_in_a_long_list() {
+        let others = Vec::from_iter((0..=MAX_SHORT_LIST).map(|n| n.to_string()));
+        let [confirmed, stale] =
+            [60, 0].map(|left| Confirmed::Until(Instant::now() + Duration::from_secs(left)));
+        for (case, state, listed, renewed, differs) in [
+            ("it recovers", confirmed, Some(-9), -4, false),
+            ("it has waited", confirmed, Some(-9), -5, true),
+            ("it is confirmed in time, as after a takeover", confirmed, Some(2), 0, true),
+            ("it turns stale", stale, None, 0, true),
+        ] {
+            let (confirmations, confirmation) = shard();
+            confirmation.set(state);
+            let stored =
+                others.iter().map(|name| (name.as_str(), -9)).chain(listed.map(|second| ("a", second)));
+            let stored = lease(renewed, &Vec::from_iter(stored));
+            assert_eq!(confirmations.differ_from(&stored, now()), differs, "{case}");
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -159,7 +159,8 @@ impl Session<'_> {
         if !self.config.wanted.is_empty() {
             let before_pool_names = async move {
                 if defers_pool_names {
-                    Box::pin(pool_names::wait(&environment.clients, self.hcp.clone())).await;
+                    let has_backlog = || environment.clients.has_backlog();
+                    Box::pin(pool_names::wait(environment.mode, self.hcp.clone(), has_backlog)).await;
                 }
             };
             parts.push(Box::pin(node_watch.run(environment.lists.clone(), before_pool_names)));

@@ -1,0 +1,139 @@
+//! The calls that keep quiet guests' verdicts fresh, with no controller. No reply is decoded.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use futures::future::select_all;
+use h2::client::SendRequest;
+use http::Request;
+use plimsoll_testbed::ApiServer;
+use rustix::time::{ClockId, clock_gettime};
+use rustls::ClientConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde_json::json;
+use tokio::net::TcpStream;
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::{interval, sleep};
+use tokio_rustls::TlsConnector;
+
+use crate::bed::Bed;
+
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-public/leases";
+/// Those of the shards, and the liveness Lease.
+const LEASE_COUNT: usize = 17;
+/// With the default grace period, `/version` is asked once in this many watches.
+const WATCHES_PER_VERSION: usize = 5;
+
+/// The calling thread's CPU time during `span`, which begins after `warm_up`.
+pub fn cpu(bed: &Bed, guest: &ApiServer, guests: usize, [warm_up, span]: [Duration; 2]) -> Result<Duration> {
+    for n in 0..LEASE_COUNT {
+        bed.management.api().post(LEASES, &json!({"metadata": {"name": format!("bare-{n}")}}))?;
+    }
+    let from = guest.api().get("/api/v1/nodes?limit=1")?["metadata"]["resourceVersion"].take();
+    let from = from.as_str().unwrap_or_default();
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    // It batches its reads, as Plimsoll does.
+    builder.on_thread_park(|| std::thread::sleep(Duration::from_millis(45)));
+    LocalSet::new().block_on(&builder.enable_all().build()?, async {
+        let mut tasks = vec![spawn_local(Server::new(bed, &bed.management)?.renew_leases())];
+        for n in 0..guests {
+            tasks.push(spawn_local(Server::new(bed, guest)?.watch_nodes(n, from.to_owned())));
+        }
+        let thread_cpu = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
+        let measure = async {
+            sleep(warm_up).await;
+            let before = thread_cpu()?;
+            sleep(span).await;
+            Ok(thread_cpu()? - before)
+        };
+        tokio::select! {
+            (ended, ..) = select_all(tasks) => match ended?? {},
+            cpu = measure => cpu,
+        }
+    })
+}
+
+struct Server {
+    address: String,
+    /// Each has its own, and so its own sessions to resume.
+    tls: TlsConnector,
+}
+
+impl Server {
+    fn new(bed: &Bed, server: &ApiServer) -> Result<Self> {
+        let user = bed.etcd.authority().user("bare", "system:masters")?;
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(bed.etcd.authority().certificate().as_bytes())?)?;
+        let mut config = ClientConfig::builder_with_provider(plimsoll_testbed::crypto_provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_client_auth_cert(
+                vec![CertificateDer::from_pem_slice(user.certificate.as_bytes())?],
+                PrivateKeyDer::from_pem_slice(user.key.as_bytes())?,
+            )?;
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(Self { address: server.url().replace("https://", ""), tls: Arc::new(config).into() })
+    }
+
+    async fn watch_nodes(self, offset: usize, from: String) -> Result<Infallible> {
+        let watch = format!(
+            "/api/v1/nodes?watch=true&allowWatchBookmarks=true&timeoutSeconds=30&resourceVersion={from}"
+        );
+        let (connection, mut round) = (self.connect().await?, offset);
+        loop {
+            self.call(&connection, &watch, None).await?;
+            self.call(&connection, "/api/v1/nodes?fieldSelector=metadata.name%3Dnone&limit=1", None).await?;
+            round += 1;
+            if round % WATCHES_PER_VERSION == 0 {
+                self.call(&self.connect().await?, "/version", None).await?;
+            }
+        }
+    }
+
+    async fn renew_leases(self) -> Result<Infallible> {
+        let (connection, mut renewals) = (self.connect().await?, interval(Duration::from_secs(5)));
+        let renew = async |n| {
+            let patch = json!({"spec": {"renewTime": chrono::Utc::now().format("%FT%T%.6fZ").to_string()}});
+            self.call(&connection, &format!("{LEASES}/bare-{n}"), Some(patch.to_string().into())).await
+        };
+        let mut keep_renewing = async || -> Result<Infallible> {
+            loop {
+                renewals.tick().await;
+                futures::future::try_join_all((0..LEASE_COUNT).map(renew)).await?;
+            }
+        };
+        let watch = format!("{LEASES}?watch=true");
+        tokio::try_join!(keep_renewing(), self.call(&connection, &watch, None)).map(|(never, ())| never)
+    }
+
+    async fn connect(&self) -> Result<SendRequest<Bytes>> {
+        let socket = TcpStream::connect(&self.address).await?;
+        socket.set_nodelay(true)?;
+        let stream = self.tls.connect("localhost".try_into()?, socket).await?;
+        let (sender, connection) = h2::client::handshake(stream).await?;
+        spawn_local(connection);
+        Ok(sender)
+    }
+
+    /// A GET, or with a body a PATCH. It reads the reply to its end.
+    async fn call(&self, connection: &SendRequest<Bytes>, path: &str, patch: Option<Bytes>) -> Result<()> {
+        let request = Request::builder().uri(format!("https://{}{path}", self.address));
+        let request = match patch {
+            Some(_) => request.method("PATCH").header("Content-Type", "application/merge-patch+json"),
+            None => request,
+        };
+        let mut sender = connection.clone().ready().await?;
+        let (reply, mut upload) = sender.send_request(request.body(())?, patch.is_none())?;
+        patch.into_iter().try_for_each(|patch| upload.send_data(patch, true))?;
+        let (head, mut body) = reply.await?.into_parts();
+        ensure!(head.status.is_success(), "{path}: {}", head.status);
+        while let Some(chunk) = body.data().await {
+            body.flow_control().release_capacity(chunk?.len())?;
+        }
+        Ok(())
+    }
+}
