@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use futures::FutureExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use plimsoll_api::annotations::{MANAGED_BY, PLIMSOLL};
@@ -100,5 +101,7 @@ impl<C: AsyncFnMut()> Reconciler for LivenessReconciler<'_, C> {
     async fn changed(&mut self) {
         (self.writer.changed)().await;
         tokio::time::sleep(DELAY).await;
+        // The coming pass covers the changes during the delay too.
+        (self.writer.changed)().now_or_never();
     }
 }

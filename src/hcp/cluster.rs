@@ -14,6 +14,7 @@ use crate::hcco::{FreshnessTracker, GuestRunner, has_leftovers, keep_token_renew
 use crate::hostedcluster::StatusController;
 use crate::hostedcluster::placement;
 use crate::hostedcluster::send_down::SendDown;
+use crate::k8s::scheduling::only_when_woken;
 use crate::k8s::{Action, Driver, Error, Key, Reconciler, Tracked, path, write};
 use crate::mode;
 use crate::shard::Confirmation;
@@ -187,7 +188,7 @@ async fn serve(
         on_judged: &|evidence, freshness| guard.judge(evidence, freshness),
     };
     let renewal = keep_token_renewed(environment, key, hcp.clone());
-    let guest = async {
+    let guest = Box::pin(async {
         match &fleet.hcco_leases {
             Some(leases) => {
                 let lease = leases.track(&hcco_lease(hcp.key()));
@@ -202,12 +203,12 @@ async fn serve(
             }
             None => runner.run(hcp, |hcp| placement::serves_uid(hcp, key, uid)).await,
         }
-    };
+    });
     // In the order in which a change travels, so that one poll carries it as far as it can go.
     tokio::select! {
         biased;
         never = send_down.run() => never,
-        never = guest => never,
+        never = only_when_woken(guest) => never,
         never = status.run() => never,
         never = guard.run(&environment.clients, hc.clone(), sources) => never,
         never = renewal => never,

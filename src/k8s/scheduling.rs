@@ -4,8 +4,12 @@
 //! would wait for them all. So they are local tasks, of which tokio polls a few dozen at a time. In between, it polls
 //! the main future, with the Leases and watches, and the spawned tasks: `/healthz` and the management connections.
 
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures::future::LocalBoxFuture;
+use futures::task::AtomicWaker;
 use tokio::runtime::Builder;
 use tokio::task::LocalSet;
 
@@ -18,12 +22,36 @@ pub fn block_on<T>(work: impl Future<Output = T>, batches_io: bool) -> std::io::
         batching::enable(&mut builder);
     }
     let runtime = builder.enable_all().build()?;
-    // Otherwise it would be polled whenever a local task is.
-    let mut work = FuturesUnordered::from_iter([work]);
-    let outcome = LocalSet::new().block_on(&runtime, work.select_next_some());
+    let outcome = LocalSet::new().block_on(&runtime, only_when_woken(Box::pin(work)));
     // A hanging name lookup must not hold up the exit.
     runtime.shutdown_background();
     Ok(outcome)
+}
+
+/// Polls `work` only when it is woken itself, and not whenever the other futures of its task are.
+pub async fn only_when_woken<T>(mut work: LocalBoxFuture<'_, T>) -> T {
+    let flag = Arc::new(WakeFlag { is_set: AtomicBool::new(true), task: AtomicWaker::new() });
+    let waker = Waker::from(flag.clone());
+    std::future::poll_fn(|context| {
+        flag.task.register(context.waker());
+        match flag.is_set.swap(false, Ordering::AcqRel) {
+            true => work.as_mut().poll(&mut Context::from_waker(&waker)),
+            false => Poll::Pending,
+        }
+    })
+    .await
+}
+
+struct WakeFlag {
+    is_set: AtomicBool,
+    task: AtomicWaker,
+}
+
+impl Wake for WakeFlag {
+    fn wake(self: Arc<Self>) {
+        self.is_set.store(true, Ordering::Release);
+        self.task.wake();
+    }
 }
 
 /// Runs a guest's HTTP/1.1 connections as local tasks.
@@ -42,6 +70,23 @@ mod tests {
     use std::rc::Rc;
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn work_is_not_polled_for_the_others_in_its_task() {
+        let mut polls = 0;
+        let mut sleep = std::pin::pin!(tokio::time::sleep(std::time::Duration::from_secs(1)));
+        let counted = std::future::poll_fn(|context| {
+            polls += 1;
+            sleep.as_mut().poll(context)
+        });
+        let busy = async {
+            for _ in 0..10 {
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::join!(only_when_woken(Box::pin(counted)), busy);
+        assert_eq!(polls, 2);
+    }
 
     #[test]
     fn a_request_of_several_steps_does_not_wait_for_every_clusters_task() {
