@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
 use rustix::time::{ClockId, clock_gettime};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 /// Each use has a cost, and costs are paid off as time passes. Up to `burst` may be unpaid.
 #[derive(Debug)]
@@ -40,25 +40,36 @@ impl RateLimit {
 const CPU_SHARES: u32 = 5;
 /// Enough for a large guest's first list.
 const CPU_BURST: Duration = Duration::from_secs(1);
+/// Even within its burst, work pauses after this much. A reader and its connection would otherwise wake each
+/// other dozens of times before the Leases get a turn, which takes seconds on a throttled CPU.
+const CPU_SLICE: Duration = Duration::from_millis(50);
+/// A timer fires only once the runtime has polled its other work.
+const PAUSE: Duration = Duration::from_millis(1);
 
 /// Runs work whose amount a guest decides. Past a burst, it gets a fifth of the thread.
 pub async fn limit_cpu<T>(mut work: LocalBoxFuture<'_, T>) -> T {
     let mut limit = RateLimit::new(CPU_BURST * CPU_SHARES);
     loop {
+        let mut since_pause = Duration::ZERO;
         let output = std::future::poll_fn(|context| {
             let before = thread_cpu_time();
             let poll = work.as_mut().poll(context);
-            limit.spend(thread_cpu_time().saturating_sub(before) * CPU_SHARES);
+            let used = thread_cpu_time().saturating_sub(before);
+            limit.spend(used * CPU_SHARES);
+            since_pause += used;
             match poll {
                 Poll::Ready(output) => Poll::Ready(Some(output)),
-                Poll::Pending if limit.blocked_until().is_some() => Poll::Ready(None),
+                Poll::Pending if since_pause >= CPU_SLICE || limit.blocked_until().is_some() => {
+                    Poll::Ready(None)
+                }
                 Poll::Pending => Poll::Pending,
             }
         });
-        match output.await {
-            Some(output) => return output,
-            None => limit.wait().await,
+        if let Some(output) = output.await {
+            return output;
         }
+        sleep(PAUSE).await;
+        limit.wait().await;
     }
 }
 
@@ -69,7 +80,31 @@ fn thread_cpu_time() -> Duration {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+    use std::rc::Rc;
+
     use super::*;
+    use crate::k8s::scheduling::block_on;
+
+    #[test]
+    fn work_that_is_always_ready_gives_the_main_future_a_turn_after_each_slice() {
+        let polls = Rc::new(Cell::new(0));
+        let counter = polls.clone();
+        let always_ready = std::future::poll_fn(move |context| {
+            counter.set(counter.get() + 1);
+            let end = thread_cpu_time() + CPU_SLICE / 2;
+            while thread_cpu_time() < end {}
+            context.waker().wake_by_ref();
+            Poll::<()>::Pending
+        });
+        let main = async {
+            tokio::task::spawn_local(limit_cpu(Box::pin(always_ready)));
+            tokio::task::yield_now().await;
+            polls.get()
+        };
+        let went_first = block_on(main, false).unwrap();
+        assert!((1..=6).contains(&went_first), "{went_first}");
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_is_free_and_the_rest_is_paced() {
