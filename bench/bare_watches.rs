@@ -23,8 +23,8 @@ use tokio_rustls::TlsConnector;
 use crate::bed::Bed;
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-public/leases";
-/// Those of the shards, and the liveness Lease.
-const LEASE_COUNT: usize = 17;
+/// Those of the shards, the member's, and the liveness Lease.
+const LEASE_COUNT: usize = 18;
 /// With the default grace period, `/version` is asked once in this many watches.
 const WATCHES_PER_VERSION: usize = 5;
 
@@ -39,7 +39,9 @@ pub fn cpu(bed: &Bed, guest: &ApiServer, guests: usize, [warm_up, span]: [Durati
     // It batches its reads, as Plimsoll does.
     builder.on_thread_park(|| std::thread::sleep(Duration::from_millis(45)));
     LocalSet::new().block_on(&builder.enable_all().build()?, async {
-        let mut tasks = vec![spawn_local(Server::new(bed, &bed.management)?.renew_leases())];
+        let management = || Server::new(bed, &bed.management);
+        let mut tasks =
+            vec![spawn_local(management()?.renew_leases()), spawn_local(management()?.poll_api_groups())];
         for n in 0..guests {
             tasks.push(spawn_local(Server::new(bed, guest)?.watch_nodes(n, from.to_owned())));
         }
@@ -84,9 +86,12 @@ impl Server {
             "/api/v1/nodes?watch=true&allowWatchBookmarks=true&timeoutSeconds=30&resourceVersion={from}"
         );
         let (connection, mut round) = (self.connect().await?, offset);
+        let storage_check = "/api/v1/nodes?fieldSelector=metadata.name%3Dnone&limit=1";
         loop {
-            self.call(&connection, &watch, None).await?;
-            self.call(&connection, "/api/v1/nodes?fieldSelector=metadata.name%3Dnone&limit=1", None).await?;
+            tokio::try_join!(
+                self.call(&connection, storage_check, None),
+                self.call(&connection, &watch, None)
+            )?;
             round += 1;
             if round % WATCHES_PER_VERSION == 0 {
                 self.call(&self.connect().await?, "/version", None).await?;
@@ -108,6 +113,15 @@ impl Server {
         };
         let watch = format!("{LEASES}?watch=true");
         tokio::try_join!(keep_renewing(), self.call(&connection, &watch, None)).map(|(never, ())| never)
+    }
+
+    /// As Plimsoll does while any provider's CRD is not installed.
+    async fn poll_api_groups(self) -> Result<Infallible> {
+        let connection = self.connect().await?;
+        loop {
+            self.call(&connection, "/apis", None).await?;
+            sleep(Duration::from_secs(4)).await;
+        }
     }
 
     async fn connect(&self) -> Result<SendRequest<Bytes>> {

@@ -35,7 +35,7 @@ enum Case {
     Guest,
     /// Many guests
     Fleet,
-    /// Many quiet guests, against any peers
+    /// Many quiet guests over 15 minutes, against any peers
     Quiet,
     /// 500 manifests, against kubectl
     Payload,
@@ -136,6 +136,8 @@ fn main() -> Result<()> {
                 scale::run(&bed, pick(1000, 3), seconds(60, 1))?;
                 drop(bed);
                 scale::run(&start_bed()?, pick(10_000, 6), seconds(60, 1))?;
+                // Once more, to show how far the machine's speed has drifted.
+                scale::run(&start_bed()?, pick(1000, 3), seconds(60, 1))?;
             }
             Case::NodeFile => node_file::run(&bed, pick(500, 7), pick(100, 3))?,
             Case::TextOrder => text_order::run(&bed)?,

@@ -37,13 +37,20 @@ pub fn run(bed: &Bed, guests: usize, nodes: usize, span: Duration, peers: &[Stri
         std::thread::sleep(span);
         anyhow::Ok((before, cpu()?, bare.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?))
     })?;
-    let per_minute = |cpu| crate::millis(cpu) * 60.0 / span.as_secs_f64();
-    println!(
-        "\n## {guests} quiet guests, not enforcing\n\n| | CPU in a minute, ms | RSS, MiB |\n|---|---|---|"
-    );
+    // An informer renews its watches, and Plimsoll lists again, only from the fifth minute on.
+    std::thread::sleep((span * 5 / 2).saturating_sub(warm_up + span));
+    let (later_before, later_span) = (cpu()?, span * 5);
+    std::thread::sleep(later_span);
+    let later_after = cpu()?;
+
+    let per_minute = |cpu, span: Duration| crate::millis(cpu) * 60.0 / span.as_secs_f64();
+    println!("\n## {guests} quiet guests, not enforcing\n");
+    println!("| | CPU in a minute at first, ms | In minutes 5 to 15, ms | RSS, MiB |\n|---|---|---|---|");
     for (n, (name, subject)) in subjects.iter().enumerate() {
-        println!("| {name} | {:.0} | {:.0} |", per_minute(after[n] - before[n]), subject.memory("VmRSS")?);
+        let first = per_minute(after[n] - before[n], span);
+        let later = per_minute(later_after[n] - later_before[n], later_span);
+        println!("| {name} | {first:.0} | {later:.0} | {:.0} |", subject.memory("VmRSS")?);
     }
-    println!("| Bare | {:.0} | |", per_minute(bare));
+    println!("| Bare | {:.0} | | |", per_minute(bare, span));
     subjects.into_iter().try_for_each(|(_, subject)| subject.stop())
 }

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use plimsoll_testbed::objects::{self, HYPERSHIFT};
 use plimsoll_testbed::{Api, wait_within};
+use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
 use crate::bed::{Bed, in_parallel, is_true, writes_to};
@@ -20,8 +21,8 @@ const FLAGS: [&str; 2] = ["--feature-gates=ClusterDiscovery=true", "--upgrade-gu
 pub fn print_header() {
     println!("\n## Discovered stand-in guests on {REPLICAS} replicas, with everything on\n");
     println!(
-        "| Guests | First start, s | Its CPU, s | RSS, MiB | CPU at rest, % of a core | Writes for clusters at rest \
-         | An opened wave, s |\n|---|---|---|---|---|---|---|"
+        "| Guests | Phase | Time, s | Writes for clusters | Managers' CPU, s | API server's CPU, s | Stand-ins' CPU, s \
+         | Managers' RSS, MiB |\n|---|---|---|---|---|---|---|---|"
     );
 }
 
@@ -40,27 +41,57 @@ pub fn run(bed: &Bed, guests: usize, rest: Duration) -> Result<()> {
     set_sequence(false)?;
 
     let mut limits = Limits::follow(api)?;
-    let started = Instant::now();
+    let before = Usage::now(bed, &[])?;
     let replicas = (0..REPLICAS).map(|_| bed.manager(NAMESPACE, &FLAGS)).collect::<Result<Vec<_>>>()?;
+    let print = |phase: &str, before: Usage| {
+        let used = Usage::now(bed, &replicas)?.since(&before);
+        let rss = replicas.iter().map(|replica| replica.memory("VmRSS")).sum::<Result<f64>>()?;
+        println!("| {guests} | {phase} | {used} | {rss:.0} |");
+        anyhow::Ok(())
+    };
     install_policies(api)?;
-    let cpu = || replicas.iter().map(Subject::cpu).sum::<Result<Duration>>().map(|cpu| cpu.as_secs_f64());
     limits.until(guests, "1.34")?;
-    let (start, start_cpu) = (started.elapsed().as_secs_f64(), cpu()?);
+    print("First start", before)?;
     bed.wait_for_quiet(&[])?;
 
-    let writes = || writes_to(&[&bed.management], |series| series.contains("resource=\"hosted"));
-    let (writes_before, cpu_before) = (writes()?, cpu()?);
+    let before = Usage::now(bed, &replicas)?;
     std::thread::sleep(rest);
-    let (writes, rest_cpu) = (writes()? - writes_before, (cpu()? - cpu_before) / rest.as_secs_f64() * 100.0);
-    let rss = replicas.iter().map(|replica| replica.memory("VmRSS")).sum::<Result<f64>>()?;
+    print("At rest", before)?;
 
-    let started = Instant::now();
+    let before = Usage::now(bed, &replicas)?;
     set_sequence(true)?;
     // Only the oldest nodes, on 1.33, then limit them.
     limits.until(guests, "1.36")?;
-    let wave = started.elapsed().as_secs_f64();
-    println!("| {guests} | {start:.0} | {start_cpu:.0} | {rss:.0} | {rest_cpu:.1} | {writes} | {wave:.0} |");
+    print("An opened wave", before)?;
     replicas.into_iter().try_for_each(Subject::stop)
+}
+
+/// Running totals. Everything shares the same cores, so a phase's time alone would not show whose work has grown.
+struct Usage {
+    at: Instant,
+    writes: f64,
+    /// In seconds: the managers, the API server, and this process, which serves the stand-ins.
+    cpu: [f64; 3],
+}
+
+impl Usage {
+    fn now(bed: &Bed, replicas: &[Subject]) -> Result<Self> {
+        let at = Instant::now();
+        let managers = replicas.iter().map(Subject::cpu).sum::<Result<Duration>>()?;
+        let own = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime))?;
+        let metrics = bed.management.api().text("/metrics")?;
+        let server = metrics.lines().find_map(|line| line.strip_prefix("process_cpu_seconds_total "));
+        let server = server.context("the API server does not report its CPU time")?.parse()?;
+        let writes = writes_to(&[&bed.management], |series| series.contains("resource=\"hosted"))?;
+        Ok(Self { at, writes, cpu: [managers.as_secs_f64(), server, own.as_secs_f64()] })
+    }
+
+    /// As cells of the table.
+    fn since(&self, before: &Self) -> String {
+        let (time, writes) = ((self.at - before.at).as_secs_f64(), self.writes - before.writes);
+        let [managers, server, stand_ins] = [0, 1, 2].map(|n| self.cpu[n] - before.cpu[n]);
+        format!("{time:.0} | {writes} | {managers:.1} | {server:.1} | {stand_ins:.1}")
+    }
 }
 
 /// Follows the clusters' upgrade limits. A busy server closes watches, and listing again would add to its load.
