@@ -10,7 +10,7 @@ use super::patience::Patience;
 pub type Body = LocalBoxStream<'static, Result<Bytes, Error>>;
 
 /// What a watcher needs of a client. The tests put a scripted one in its place.
-pub trait Server: Clone {
+pub trait Server: Clone + 'static {
     /// Starts a list or watch. The caller limits the time and size of the body.
     async fn stream(&self, verb: &str, path: &str, accept: &str) -> Result<Body, Error>;
 

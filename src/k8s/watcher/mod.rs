@@ -11,10 +11,12 @@ mod position;
 #[cfg(test)]
 mod tests;
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::future::{LocalBoxFuture, ready};
+use futures::{FutureExt, TryStreamExt};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -81,7 +83,7 @@ impl Timing {
 
 enum State {
     List { at: Instant },
-    Connect,
+    Connect(LocalBoxFuture<'static, Result<OpenWatch, Error>>),
     Watch(OpenWatch),
 }
 
@@ -198,8 +200,8 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
         loop {
             let watch = match &mut self.state {
                 &mut State::List { at } => return Box::pin(self.relist(at)).await,
-                State::Connect => {
-                    self.state = State::Watch(Box::pin(self.open_watch()).await?);
+                State::Connect(opening) => {
+                    self.state = State::Watch(opening.await?);
                     continue;
                 }
                 State::Watch(watch) => watch,
@@ -241,7 +243,7 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
         // A cache can have missed an event without knowing it.
         let delay = if list.is_from_cache { 0.0 } else { 0.5 + fastrand::f64() };
         self.audit_at = self.timing.audit.map(|period| now + period.mul_f64(delay));
-        self.state = self.timing.poll.map_or(State::Connect, |wait| State::List { at: now + wait });
+        self.state = self.timing.poll.map_or_else(|| self.connect(), |wait| State::List { at: now + wait });
         Ok(Change::Listed(list.items))
     }
 
@@ -257,18 +259,13 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
         timeout(deadline, pages).await.map_err(|_| Error::Timeout)?
     }
 
-    async fn open_watch(&self) -> Result<OpenWatch, Error> {
+    /// Nothing is sent until the state is polled.
+    fn connect(&self) -> State {
         let path =
             path::with(&self.decoder.query(&self.path, true), "resourceVersion", &self.resource_version);
-        // Rounded up, so that it ends just after its tick, and the next one can again be of full length.
-        let length = Duration::from_secs_f64(batching::aligned(self.timing.watch).as_secs_f64().ceil());
-        let length = length.min(self.timing.watch);
-        let seconds = length.as_secs().max(1);
-        let path = format!("{path}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}");
-        let opened = Instant::now();
-        let body = self.server.stream("WATCH", &path, self.decoder.accept(true)).await?;
-        let memory = self.server.memory().in_flight.reserve();
-        Ok(OpenWatch { body, lines: Lines::default(), memory, opened, length, last_event: None })
+        let opening =
+            OpenWatch::open(self.server.clone(), path, self.decoder.accept(true), self.timing.watch);
+        State::Connect(Box::pin(opening))
     }
 
     async fn resume(&mut self) -> Result<(), Error> {
@@ -286,7 +283,7 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
         }
         // An earlier target stands, or a watch that is closed often would never reach one.
         self.catch_up.get_or_insert(CatchUp { resource_version: present, deadline });
-        self.state = State::Connect;
+        self.state = self.connect();
         Ok(())
     }
 
@@ -297,19 +294,46 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
         self.backoff.reset();
         self.state = match self.audit_at.filter(|at| *at <= Instant::now()) {
             Some(at) => State::List { at },
-            None => State::Connect,
+            None => self.connect(),
         };
         // A server that is cut off from etcd goes on serving quiet watches from its cache. It cannot
         // send a new event, or answer a consistent read.
         if was_quiet && self.timing.audit.is_some() {
-            let check = list::check_storage(&self.server, &self.path);
-            timeout(self.timing.list, check).await.map_err(|_| Error::Timeout)??;
+            let check = timeout(self.timing.list, list::check_storage(&self.server, &self.path));
+            // Sent together, the two requests share a packet and a wake-up.
+            let checked = tokio::select! {
+                biased;
+                checked = check => checked,
+                never = self.state.connect_early() => match never {},
+            };
+            checked.map_err(|_| Error::Timeout)??;
         }
         Ok(Change::Alive)
     }
 }
 
+impl State {
+    /// Opens the next watch, if one is due, and keeps the outcome for later.
+    async fn connect_early(&mut self) -> Infallible {
+        if let Self::Connect(opening) = self {
+            *opening = ready(opening.as_mut().await).boxed_local();
+        }
+        std::future::pending().await
+    }
+}
+
 impl OpenWatch {
+    async fn open(server: impl Server, path: String, accept: &str, longest: Duration) -> Result<Self, Error> {
+        // Rounded up, so that it ends just after its tick, and the next one can again be of full length.
+        let length = Duration::from_secs_f64(batching::aligned(longest).as_secs_f64().ceil()).min(longest);
+        let seconds = length.as_secs().max(1);
+        let path = format!("{path}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}");
+        let opened = Instant::now();
+        let body = server.stream("WATCH", &path, accept).await?;
+        let memory = server.memory().in_flight.reserve();
+        Ok(Self { body, lines: Lines::default(), memory, opened, length, last_event: None })
+    }
+
     /// `None` if the watch has ended on time.
     async fn next_line(&mut self, deadline: Option<Instant>) -> Result<Option<Bytes>, Error> {
         let length = self.length;

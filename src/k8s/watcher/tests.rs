@@ -201,6 +201,34 @@ async fn an_audited_server_proves_its_storage_unless_it_has_just_sent_an_event()
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_next_watch_opens_during_the_storage_check_and_says_nothing_before_it() {
+    let slow = |reply: Reply| reply.map(|chunks| [vec![silence(5)], chunks].concat());
+    let malformed = "35 Failed(Malformed(a list or event with a resourceVersion))";
+    for (check, watch, expected) in [
+        (page(&[], 5, ""), Ok(vec![event(0, "ADDED", 6)]), ["35 Alive", "35 Applied(a)"]),
+        (page(&[], 5, ""), Err(Error::Timeout), ["35 Alive", "35 Failed(Timeout)"]),
+        (
+            Ok(vec![(0, r#"{"items":[]}"#.into())]),
+            Ok(vec![event(0, "ADDED", 6)]),
+            [malformed, "35 Listed([])"],
+        ),
+    ] {
+        // From a tick, the watch has its full length.
+        sleep_until(batching::next_tick(Duration::from_secs(15))).await;
+        let script = [page(&[], 5, ""), Ok(vec![silence(30)]), slow(check), watch, page(&[], 7, "")];
+        let mut watcher = watcher(Some(600), script);
+        let server = watcher.server.clone();
+        let during_check = async {
+            tokio::time::sleep(Duration::from_secs(31)).await;
+            server.requests.borrow().len()
+        };
+        let (seen, requests) = tokio::join!(changes(&mut watcher, 3), during_check);
+        assert_eq!(seen[1..], expected);
+        assert_eq!(requests, 4);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_audit_lists_again_at_the_end_of_a_watch() {
     let script = [page(&[], 5, ""), Ok(vec![silence(30)]), page(&[], 5, ""), page(&["missed"], 6, "")];
     assert_eq!(changes(&mut watcher(Some(10), script), 3).await[2], "30 Listed([missed])");
