@@ -58,7 +58,7 @@ impl<C: AsyncFnMut()> LivenessWriter<'_, C> {
 
     async fn write(&self, liveness: &Liveness) -> Result<(), Error> {
         let labels = json!({ROLE: "liveness", MANAGED_BY: PLIMSOLL});
-        let annotations = json!({ANNOTATION: json!(liveness).to_string()});
+        let annotations = json!({ANNOTATION: serde_json::to_string(liveness).unwrap_or_default()});
         let object =
             json!({"metadata": {"name": self.lease.name, "labels": labels, "annotations": annotations}});
         match self.client.merge_patch(&path::object::<Lease>(self.lease), FIELD_MANAGER, &object).await {

@@ -197,8 +197,14 @@ impl NodeState {
     }
 
     pub(super) fn confirm_version(&mut self, sample: ServerVersion) -> bool {
+        let mut samples = self.api_servers.borrow().clone();
+        samples.add_sample(sample);
+        // A census takes a pass over the pools, and nearly every sample repeats the last.
+        if self.version == VersionState::Confirmed && samples == *self.api_servers.borrow() {
+            return false;
+        }
         let before = self.census();
-        self.api_servers.borrow_mut().add_sample(sample);
+        self.api_servers.replace(samples);
         self.version = VersionState::Confirmed;
         self.census() != before
     }

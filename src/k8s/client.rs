@@ -350,3 +350,11 @@ fn unless_missing<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
         outcome => outcome.map(Some),
     }
 }
+
+#[test]
+fn a_reply_that_is_not_utf8_is_refused_even_in_a_field_that_is_ignored() {
+    #[derive(serde::Deserialize)]
+    struct Nothing {}
+    assert!(skim::<Nothing>(b"{\"ignored\": \"\xc3\xa9\"}").is_ok());
+    assert!(skim::<Nothing>(b"{\"ignored\": \"\xe9\"}").is_err());
+}

@@ -88,13 +88,62 @@ async fn until_dead(mut pings: PingPong, last_heard: &Cell<Instant>, deadline: D
     // A Node watch lasts one deadline, and the margin keeps a ping from going out just before each one ends.
     let margin = deadline / 6;
     loop {
-        let due = last_heard.get() + deadline + margin;
-        if due > Instant::now() {
-            sleep_until(due).await;
-        } else if let Ok(Ok(_)) = timeout(deadline - margin, pings.ping(Ping::opaque())).await {
-            last_heard.set(Instant::now());
-        } else {
-            return;
+        until_silent_for(deadline + margin, last_heard).await;
+        let Ok(Ok(_)) = timeout(deadline - margin, pings.ping(Ping::opaque())).await else { return };
+        last_heard.set(Instant::now());
+    }
+}
+
+/// It is polled with the connection, and then moves its timer. So a connection in use causes no wake-up of its own.
+async fn until_silent_for(span: Duration, last_heard: &Cell<Instant>) {
+    let mut timer = std::pin::pin!(sleep_until(last_heard.get() + span));
+    std::future::poll_fn(|context| {
+        let due = last_heard.get() + span;
+        // Not `reset`, after which the runtime would still wake at the old time.
+        if due > timer.deadline() + Duration::from_secs(1) {
+            timer.set(sleep_until(due));
+        }
+        timer.as_mut().poll(context)
+    })
+    .await
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::task::{LocalSet, spawn_local};
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_is_given_up_two_deadlines_after_its_server_was_last_heard() {
+        // The server answers pings until it hangs, and one goes out after each 35 s of silence.
+        for (request_at, hangs_at, closed_at) in [(0, 10, 60), (20, 30, 80), (0, 40, 95)] {
+            let [request_at, hangs_at, closed_at] =
+                [request_at, hangs_at, closed_at].map(Duration::from_secs);
+            let (ours, theirs) = tokio::io::duplex(1 << 16);
+            let server = async move {
+                let mut connection = h2::server::handshake(theirs).await.unwrap();
+                let answer = async {
+                    while let Some(Ok((_, mut reply))) = connection.accept().await {
+                        reply.send_response(Response::new(()), true).unwrap();
+                    }
+                };
+                _ = timeout(hangs_at, answer).await;
+                std::future::pending::<()>().await;
+            };
+            let client = async {
+                spawn_local(server);
+                let connection = Connection::open(ours, Duration::from_secs(30)).await.unwrap();
+                sleep(request_at).await;
+                let request = Request::get("https://guest/").body(Full::default()).unwrap();
+                connection.clone().send(request).await.unwrap();
+                sleep(closed_at - request_at - Duration::from_secs(1)).await;
+                assert!(connection.clone().if_usable().await.is_some(), "{hangs_at:?}");
+                sleep(Duration::from_secs(2)).await;
+                assert!(connection.if_usable().await.is_none(), "{hangs_at:?}");
+            };
+            LocalSet::new().run_until(client).await;
         }
     }
 }
