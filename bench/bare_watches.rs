@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
@@ -17,7 +17,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::task::{LocalSet, spawn_local};
-use tokio::time::{interval, sleep};
+use tokio::time::{interval, sleep, sleep_until};
 use tokio_rustls::TlsConnector;
 
 use crate::bed::Bed;
@@ -28,8 +28,8 @@ const LEASE_COUNT: usize = 18;
 /// With the default grace period, `/version` is asked once in this many watches.
 const WATCHES_PER_VERSION: usize = 5;
 
-/// The calling thread's CPU time during `span`, which begins after `warm_up`.
-pub fn cpu(bed: &Bed, guest: &ApiServer, guests: usize, [warm_up, span]: [Duration; 2]) -> Result<Duration> {
+/// The calling thread's CPU time so far, at each of these times.
+pub fn cpu(bed: &Bed, guest: &ApiServer, guests: usize, times: &[Instant]) -> Result<Vec<Duration>> {
     for n in 0..LEASE_COUNT {
         bed.management.api().post(LEASES, &json!({"metadata": {"name": format!("bare-{n}")}}))?;
     }
@@ -45,12 +45,13 @@ pub fn cpu(bed: &Bed, guest: &ApiServer, guests: usize, [warm_up, span]: [Durati
         for n in 0..guests {
             tasks.push(spawn_local(Server::new(bed, guest)?.watch_nodes(n, from.to_owned())));
         }
-        let thread_cpu = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
         let measure = async {
-            sleep(warm_up).await;
-            let before = thread_cpu()?;
-            sleep(span).await;
-            Ok(thread_cpu()? - before)
+            let mut readings = Vec::new();
+            for time in times {
+                sleep_until((*time).into()).await;
+                readings.push(Duration::try_from(clock_gettime(ClockId::ThreadCPUTime))?);
+            }
+            Ok(readings)
         };
         tokio::select! {
             (ended, ..) = select_all(tasks) => match ended?? {},

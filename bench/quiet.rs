@@ -1,6 +1,6 @@
 //! Quiet guests on one real API server, with Plimsoll and any peers running at once.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::json;
@@ -27,30 +27,31 @@ pub fn run(bed: &Bed, guests: usize, nodes: usize, span: Duration, peers: &[Stri
     for line in peers {
         subjects.push((line, Subject::shell(&format!("{line}{arguments}"), &files[0])?));
     }
-    // Lets the peers finish their first lists.
-    let warm_up = span / 4;
-    let cpu = || subjects.iter().map(|(_, subject)| subject.cpu()).collect::<Result<Vec<_>>>();
-    let (before, after, bare) = std::thread::scope(|scope| {
-        let bare = scope.spawn(|| bare_watches::cpu(bed, &guest, guests, [warm_up, span]));
-        std::thread::sleep(warm_up);
-        let before = cpu()?;
-        std::thread::sleep(span);
-        anyhow::Ok((before, cpu()?, bare.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?))
+    // Two windows. The first begins once the peers have listed. The second begins in the fifth minute,
+    // from which an informer renews its watches and Plimsoll lists again.
+    let started = Instant::now();
+    let times = [0.25, 1.25, 2.5, 7.5].map(|spans| started + span.mul_f64(spans));
+    let (readings, bare) = std::thread::scope(|scope| {
+        let bare = scope.spawn(|| bare_watches::cpu(bed, &guest, guests, &times));
+        let read_at = |time: &Instant| {
+            std::thread::sleep(time.saturating_duration_since(Instant::now()));
+            subjects.iter().map(|(_, subject)| subject.cpu()).collect::<Result<Vec<_>>>()
+        };
+        let readings = times.iter().map(read_at).collect::<Result<Vec<_>>>()?;
+        anyhow::Ok((readings, bare.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?))
     })?;
-    // An informer renews its watches, and Plimsoll lists again, only from the fifth minute on.
-    std::thread::sleep((span * 5 / 2).saturating_sub(warm_up + span));
-    let (later_before, later_span) = (cpu()?, span * 5);
-    std::thread::sleep(later_span);
-    let later_after = cpu()?;
 
-    let per_minute = |cpu, span: Duration| crate::millis(cpu) * 60.0 / span.as_secs_f64();
+    let per_minute = |cpu: &[Duration]| {
+        let [first, later] = [0, 2]
+            .map(|n| crate::millis(cpu[n + 1] - cpu[n]) * 60.0 / (times[n + 1] - times[n]).as_secs_f64());
+        format!("{first:.0} | {later:.0}")
+    };
     println!("\n## {guests} quiet guests, not enforcing\n");
     println!("| | CPU in a minute at first, ms | In minutes 5 to 15, ms | RSS, MiB |\n|---|---|---|---|");
     for (n, (name, subject)) in subjects.iter().enumerate() {
-        let first = per_minute(after[n] - before[n], span);
-        let later = per_minute(later_after[n] - later_before[n], later_span);
-        println!("| {name} | {first:.0} | {later:.0} | {:.0} |", subject.memory("VmRSS")?);
+        let cpu = Vec::from_iter(readings.iter().map(|reading| reading[n]));
+        println!("| {name} | {} | {:.0} |", per_minute(&cpu), subject.memory("VmRSS")?);
     }
-    println!("| Bare | {:.0} | | |", per_minute(bare, span));
+    println!("| Bare | {} | |", per_minute(&bare));
     subjects.into_iter().try_for_each(|(_, subject)| subject.stop())
 }

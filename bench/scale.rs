@@ -21,7 +21,7 @@ const FLAGS: [&str; 2] = ["--feature-gates=ClusterDiscovery=true", "--upgrade-gu
 pub fn print_header() {
     println!("\n## Discovered stand-in guests on {REPLICAS} replicas, with everything on\n");
     println!(
-        "| Guests | Phase | Time, s | Writes for clusters | Managers' CPU, s | API server's CPU, s | Stand-ins' CPU, s \
+        "| Guests | Phase | Time, s | Writes for clusters | Managers' CPU, s | API server's CPU, s | Stand-ins' and benchmark's CPU, s \
          | Managers' RSS, MiB |\n|---|---|---|---|---|---|---|---|"
     );
 }

@@ -309,6 +309,10 @@ impl Server for Client {
         self.refusal(None, None, &status[..status.len().min(MAX_ERROR_BYTES)])
     }
 
+    fn is_http2(&self) -> bool {
+        self.pool.is_http2()
+    }
+
     fn memory(&self) -> &MemoryBudgets {
         &self.memory
     }

@@ -99,7 +99,8 @@ async fn until_silent_for(span: Duration, last_heard: &Cell<Instant>) {
     let mut timer = std::pin::pin!(sleep_until(last_heard.get() + span));
     std::future::poll_fn(|context| {
         let due = last_heard.get() + span;
-        // Not `reset`, after which the runtime would still wake at the old time.
+        // At most once a second, so a ping may go out that much early.
+        // After a `reset`, the runtime would still wake at the old time.
         if due > timer.deadline() + Duration::from_secs(1) {
             timer.set(sleep_until(due));
         }

@@ -71,6 +71,10 @@ impl Pool {
         }
     }
 
+    pub fn is_http2(&self) -> bool {
+        self.http2.borrow().is_some()
+    }
+
     pub async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<ReplyBody>, BoxError> {
         if let Some(connection) = self.http2(request.uri()).await? {
             return Ok(connection.send(request).await.map_err(cause_of)?.map(ReplyBody::Http2));

@@ -17,6 +17,9 @@ pub trait Server: Clone + 'static {
     /// Decodes a `Status` that came inside a watch.
     fn refusal_in(&self, status: &[u8]) -> Error;
 
+    /// Whether a second request at the same time needs no second connection.
+    fn is_http2(&self) -> bool;
+
     fn memory(&self) -> &MemoryBudgets;
 
     fn patience(&self) -> Patience;

@@ -299,16 +299,25 @@ impl<D: Decoder, S: Server> Watcher<D, S> {
         // A server that is cut off from etcd goes on serving quiet watches from its cache. It cannot
         // send a new event, or answer a consistent read.
         if was_quiet && self.timing.audit.is_some() {
-            let check = timeout(self.timing.list, list::check_storage(&self.server, &self.path));
-            // Sent together, the two requests share a packet and a wake-up.
-            let checked = tokio::select! {
-                biased;
-                checked = check => checked,
-                never = self.state.connect_early() => match never {},
-            };
-            checked.map_err(|_| Error::Timeout)??;
+            self.check_storage().await?;
         }
         Ok(Change::Alive)
+    }
+
+    /// Over HTTP/2, the next watch opens meanwhile. The two requests then share a packet and a wake-up.
+    async fn check_storage(&mut self) -> Result<(), Error> {
+        let started = Instant::now();
+        let check = timeout(self.timing.list, list::check_storage(&self.server, &self.path));
+        let checked = tokio::select! {
+            biased;
+            checked = check => checked,
+            never = self.state.connect_early(), if self.server.is_http2() => match never {},
+        };
+        // Nothing has read that watch. If it was closed early, its end would now look as if it had come on time.
+        if started.elapsed() > self.timing.watch / 4 && matches!(self.state, State::Connect(_)) {
+            self.state = self.connect();
+        }
+        checked.map_err(|_| Error::Timeout)?.map(drop)
     }
 }
 

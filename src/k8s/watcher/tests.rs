@@ -36,6 +36,10 @@ impl Server for Scripted {
         Error::Transport("expired")
     }
 
+    fn is_http2(&self) -> bool {
+        true
+    }
+
     fn memory(&self) -> &MemoryBudgets {
         &self.memory
     }
@@ -226,6 +230,15 @@ async fn the_next_watch_opens_during_the_storage_check_and_says_nothing_before_i
         assert_eq!(seen[1..], expected);
         assert_eq!(requests, 4);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_was_closed_during_a_slow_storage_check_does_not_count_as_ending_on_time() {
+    let slow_check = page(&[], 5, "").map(|chunks| [vec![silence(29)], chunks].concat());
+    let script = [page(&[], 5, ""), Ok(vec![silence(30)]), slow_check, Ok(vec![]), Err(Error::Timeout)];
+    let mut watcher = watcher(Some(600), script);
+    assert_eq!(changes(&mut watcher, 3).await[1..], ["59 Alive", "59 Failed(Timeout)"]);
+    assert!(watcher.server.requests.borrow()[4].contains("watch=true"));
 }
 
 #[tokio::test(start_paused = true)]
