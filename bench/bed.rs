@@ -307,21 +307,19 @@ pub fn writes(servers: &[&ApiServer]) -> Result<f64> {
 }
 
 pub fn writes_to(servers: &[&ApiServer], is_chosen: impl Fn(&str) -> bool) -> Result<f64> {
-    let mut total = 0.0;
-    for server in servers {
-        let is_write = |line: &&str| {
-            ["POST", "PUT", "PATCH", "APPLY", "DELETE"]
-                .iter()
-                .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
-        };
-        let page = server.api().text("/metrics")?;
-        for line in page
-            .lines()
-            .filter(|line| line.starts_with("apiserver_request_total") && is_chosen(line))
-            .filter(is_write)
-        {
-            total += line.rsplit(' ').next().context("a series with no value")?.parse::<f64>()?;
-        }
-    }
-    Ok(total)
+    servers.iter().map(|server| writes_in(&server.api().text("/metrics")?, &is_chosen)).sum()
+}
+
+/// The sum of the chosen series of writes in an API server's metrics.
+pub fn writes_in(metrics: &str, is_chosen: impl Fn(&str) -> bool) -> Result<f64> {
+    let is_write = |line: &str| {
+        ["POST", "PUT", "PATCH", "APPLY", "DELETE"]
+            .iter()
+            .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
+    };
+    metrics
+        .lines()
+        .filter(|line| line.starts_with("apiserver_request_total") && is_chosen(line) && is_write(line))
+        .map(|line| Ok(line.rsplit(' ').next().context("a series with no value")?.parse::<f64>()?))
+        .sum()
 }

@@ -128,15 +128,12 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
         .map(|samples| [0, 1, 2, 3].map(|measure| median(samples.iter().map(|sample| sample[measure]))));
     let figures: Figures = contenders.into_iter().map(|(name, _)| name).zip(medians).collect();
     println!("\n## One guest, {} nodes\n\n| | {} |\n|---|---|---|---|---|", size.nodes, MEASURES.join(" | "));
-    for (name, values) in &figures {
-        let cells = values
-            .iter()
-            .zip(figures[2].1)
-            .map(|(value, kubectl)| format!("{value:.1} (kubectl's / {:.1})", kubectl / value));
-        println!("| {name} | {} |", cells.collect::<Vec<_>>().join(" | "));
+    for ((name, _), samples) in figures.iter().zip(&samples) {
+        let cells = [0, 1, 2, 3].map(|measure| spread(samples.iter().map(|sample| sample[measure])));
+        println!("| {name} | {} |", cells.join(" | "));
     }
     for (n, name) in ["a consistent list", "a cached list, which may be stale"].iter().enumerate() {
-        println!("| Bare, with {name} | | {:.1} | | |", median(bare_starts.iter().map(|both| both[n])));
+        println!("| Bare, with {name} | | {} | | |", spread(bare_starts.iter().map(|both| both[n])));
     }
     let (ours, limit) = latencies(bed, &guest, &namespace, size)?;
     println!(
@@ -144,6 +141,12 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
         ours / limit
     );
     Ok(figures)
+}
+
+/// The median, and then the lowest and the highest.
+fn spread(values: impl Iterator<Item = f64> + Clone) -> String {
+    let [lowest, highest] = [f64::min, f64::max].map(|pick| values.clone().fold(f64::NAN, pick));
+    format!("{:.1} ({lowest:.1}–{highest:.1})", median(values))
 }
 
 /// One Table list and two status writes, with no process to start and no connection to open.

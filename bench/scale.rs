@@ -9,7 +9,7 @@ use plimsoll_testbed::{Api, wait_within};
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, in_parallel, is_true, writes_to};
+use crate::bed::{Bed, in_parallel, is_true, writes_in};
 use crate::guard::{install_definitions, install_policies, tenant};
 use crate::stand_in;
 use crate::subject::Subject;
@@ -82,7 +82,7 @@ impl Usage {
         let metrics = bed.management.api().text("/metrics")?;
         let server = metrics.lines().find_map(|line| line.strip_prefix("process_cpu_seconds_total "));
         let server = server.context("the API server does not report its CPU time")?.parse()?;
-        let writes = writes_to(&[&bed.management], |series| series.contains("resource=\"hosted"))?;
+        let writes = writes_in(&metrics, |series| series.contains("resource=\"hosted"))?;
         Ok(Self { at, writes, cpu: [managers.as_secs_f64(), server, own.as_secs_f64()] })
     }
 

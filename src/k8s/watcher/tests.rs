@@ -19,6 +19,7 @@ struct Scripted {
     replies: Rc<RefCell<VecDeque<Reply>>>,
     requests: Rc<RefCell<Vec<String>>>,
     memory: MemoryBudgets,
+    is_http2: bool,
 }
 
 impl Server for Scripted {
@@ -37,7 +38,7 @@ impl Server for Scripted {
     }
 
     fn is_http2(&self) -> bool {
-        true
+        self.is_http2
     }
 
     fn memory(&self) -> &MemoryBudgets {
@@ -84,6 +85,7 @@ fn watcher(audit: Option<u64>, replies: impl IntoIterator<Item = Reply>) -> Watc
         replies: Rc::new(RefCell::new(replies.into_iter().collect())),
         requests: Rc::default(),
         memory: MemoryBudgets { in_flight: MemoryBudget::new(1000, "1 kB"), ..MemoryBudgets::unlimited() },
+        is_http2: true,
     };
     let timing = Timing { audit: audit.map(Duration::from_secs), ..Timing::guest(Duration::from_secs(60)) };
     Watcher::new(&server, "/x".into(), Names, timing)
@@ -230,6 +232,17 @@ async fn the_next_watch_opens_during_the_storage_check_and_says_nothing_before_i
         assert_eq!(seen[1..], expected);
         assert_eq!(requests, 4);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn over_http_1_the_next_watch_waits_for_the_storage_check() {
+    let slow_check = page(&[], 5, "").map(|chunks| [vec![silence(5)], chunks].concat());
+    let script = [page(&[], 5, ""), Ok(vec![silence(30)]), slow_check, Ok(vec![event(0, "ADDED", 6)])];
+    let mut watcher = watcher(Some(600), script);
+    watcher.server.is_http2 = false;
+    assert_eq!(changes(&mut watcher, 2).await[1], "35 Alive");
+    assert_eq!(watcher.server.requests.borrow().len(), 3);
+    assert_eq!(changes(&mut watcher, 1).await, ["0 Applied(a)"]);
 }
 
 #[tokio::test(start_paused = true)]
