@@ -10,7 +10,6 @@ use futures::future::select_all;
 use h2::client::SendRequest;
 use http::Request;
 use plimsoll_testbed::ApiServer;
-use rustix::time::{ClockId, clock_gettime};
 use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -21,11 +20,18 @@ use tokio::time::{interval, sleep, sleep_until};
 use tokio_rustls::TlsConnector;
 
 use crate::bed::Bed;
+use crate::calibration::thread_cpu_time;
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-public/leases";
 /// Those of the shards, the member's, and the liveness Lease.
 const LEASE_COUNT: usize = 18;
-/// With the default grace period, `/version` is asked once in this many watches.
+
+// Plimsoll's timers, with its default settings.
+const BATCH_WINDOW: Duration = Duration::from_millis(45);
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(5);
+const API_GROUPS_INTERVAL: Duration = Duration::from_secs(4);
+const WATCH_SECONDS: u64 = 30;
+/// `/version` is asked once in this many watches.
 const WATCHES_PER_VERSION: usize = 5;
 
 /// The calling thread's CPU time so far, at each of these times.
@@ -36,8 +42,7 @@ pub fn cpu(bed: &Bed, guest: &ApiServer, guests: usize, times: &[Instant]) -> Re
     let from = guest.api().get("/api/v1/nodes?limit=1")?["metadata"]["resourceVersion"].take();
     let from = from.as_str().unwrap_or_default();
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    // It batches its reads, as Plimsoll does.
-    builder.on_thread_park(|| std::thread::sleep(Duration::from_millis(45)));
+    builder.on_thread_park(|| std::thread::sleep(BATCH_WINDOW));
     LocalSet::new().block_on(&builder.enable_all().build()?, async {
         let management = || Server::new(bed, &bed.management);
         let mut tasks =
@@ -49,7 +54,7 @@ pub fn cpu(bed: &Bed, guest: &ApiServer, guests: usize, times: &[Instant]) -> Re
             let mut readings = Vec::new();
             for time in times {
                 sleep_until((*time).into()).await;
-                readings.push(Duration::try_from(clock_gettime(ClockId::ThreadCPUTime))?);
+                readings.push(thread_cpu_time());
             }
             Ok(readings)
         };
@@ -84,7 +89,7 @@ impl Server {
 
     async fn watch_nodes(self, offset: usize, from: String) -> Result<Infallible> {
         let watch = format!(
-            "/api/v1/nodes?watch=true&allowWatchBookmarks=true&timeoutSeconds=30&resourceVersion={from}"
+            "/api/v1/nodes?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={from}"
         );
         let (connection, mut round) = (self.connect().await?, offset);
         let storage_check = "/api/v1/nodes?fieldSelector=metadata.name%3Dnone&limit=1";
@@ -101,7 +106,7 @@ impl Server {
     }
 
     async fn renew_leases(self) -> Result<Infallible> {
-        let (connection, mut renewals) = (self.connect().await?, interval(Duration::from_secs(5)));
+        let (connection, mut renewals) = (self.connect().await?, interval(RENEWAL_INTERVAL));
         let renew = async |n| {
             let patch = json!({"spec": {"renewTime": chrono::Utc::now().format("%FT%T%.6fZ").to_string()}});
             self.call(&connection, &format!("{LEASES}/bare-{n}"), Some(patch.to_string().into())).await
@@ -121,7 +126,7 @@ impl Server {
         let connection = self.connect().await?;
         loop {
             self.call(&connection, "/apis", None).await?;
-            sleep(Duration::from_secs(4)).await;
+            sleep(API_GROUPS_INTERVAL).await;
         }
     }
 

@@ -4,6 +4,7 @@
 
 mod bare_watches;
 mod bed;
+mod calibration;
 mod chart;
 mod connect;
 mod fleet;
@@ -136,7 +137,7 @@ fn main() -> Result<()> {
                 scale::run(&bed, pick(1000, 3), seconds(60, 1))?;
                 drop(bed);
                 scale::run(&start_bed()?, pick(10_000, 6), seconds(60, 1))?;
-                // Once more, to show how far the machine's speed has drifted.
+                // Once more, because one short run says little.
                 scale::run(&start_bed()?, pick(1000, 3), seconds(60, 1))?;
             }
             Case::NodeFile => node_file::run(&bed, pick(500, 7), pick(100, 3))?,

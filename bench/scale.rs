@@ -10,6 +10,7 @@ use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
 use crate::bed::{Bed, in_parallel, is_true, writes_in};
+use crate::calibration::Calibration;
 use crate::guard::{install_definitions, install_policies, tenant};
 use crate::stand_in;
 use crate::subject::Subject;
@@ -22,7 +23,7 @@ pub fn print_header() {
     println!("\n## Discovered stand-in guests on {REPLICAS} replicas, with everything on\n");
     println!(
         "| Guests | Phase | Time, s | Writes for clusters | Managers' CPU, s | API server's CPU, s | Stand-ins' and benchmark's CPU, s \
-         | Managers' RSS, MiB |\n|---|---|---|---|---|---|---|---|"
+         | Managers' RSS, MiB | Calibration loop, ms |\n|---|---|---|---|---|---|---|---|---|"
     );
 }
 
@@ -41,12 +42,13 @@ pub fn run(bed: &Bed, guests: usize, rest: Duration) -> Result<()> {
     set_sequence(false)?;
 
     let mut limits = Limits::follow(api)?;
+    let calibration = Calibration::start();
     let before = Usage::now(bed, &[])?;
     let replicas = (0..REPLICAS).map(|_| bed.manager(NAMESPACE, &FLAGS)).collect::<Result<Vec<_>>>()?;
     let print = |phase: &str, before: Usage| {
         let used = Usage::now(bed, &replicas)?.since(&before);
         let rss = replicas.iter().map(|replica| replica.memory("VmRSS")).sum::<Result<f64>>()?;
-        println!("| {guests} | {phase} | {used} | {rss:.0} |");
+        println!("| {guests} | {phase} | {used} | {rss:.0} | {:.2} |", calibration.mean_since(before.at));
         anyhow::Ok(())
     };
     install_policies(api)?;
