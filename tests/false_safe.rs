@@ -13,6 +13,25 @@ fn safe_clusters(world: &World) -> usize {
     outcome["clusters"].as_array().unwrap().iter().filter(|cluster| cluster["verdict"] == "safe").count()
 }
 
+/// Reroutes the manager and the commands.
+fn management_behind_front(world: &World) -> Front {
+    let front = Front::to(&world.management);
+    std::fs::write(
+        &world.kubeconfig,
+        front.reroute(serde_json::from_str(&read(&world.kubeconfig)).unwrap()).to_string(),
+    )
+    .unwrap();
+    front
+}
+
+fn ignore_writes_to_control_plane(front: &Front, cluster: &Cluster) {
+    let unchanged = cluster.control_plane();
+    front.answer_with(move |request| match request.method.as_str() {
+        "PATCH" if request.path.contains("/hostedcontrolplanes/") => Answer::json(unchanged.clone()),
+        _ => Answer::Forward,
+    });
+}
+
 /// Three times as many clusters as may be written at once, so most of the writes are only queued.
 fn check_stops_saying_safe_while_writes_hang(resources: &[&str], object: fn(&Cluster) -> String) {
     let world = World::on(new_management().into(), None);
@@ -50,24 +69,39 @@ fn while_a_write_is_accepted_and_has_no_effect() {
     let world = World::new();
     world.nodes(&[("node", "v1.33.0")]);
     let cluster = world.cluster("a", None);
-    let front = Front::to(&world.management);
-    std::fs::write(
-        &world.kubeconfig,
-        front.reroute(serde_json::from_str(&read(&world.kubeconfig)).unwrap()).to_string(),
-    )
-    .unwrap();
+    let front = management_behind_front(&world);
     let _manager = world.manager(&["--guest-grace-period=1h"]);
     cluster.expect(ENFORCED, "False/NoMinimum");
     becomes(|| safe_clusters(&world), 1);
 
-    let unchanged = cluster.control_plane();
-    front.answer_with(move |request| match request.method.as_str() {
-        "PATCH" if request.path.contains("/hostedcontrolplanes/") => Answer::json(unchanged.clone()),
-        _ => Answer::Forward,
-    });
+    ignore_writes_to_control_plane(&front, &cluster);
     world.set_kubelet("node", "v1.28.0");
     cluster.expect_saying(UPGRADE, "Unknown/WaitingForCensus", "has not been written");
     assert_eq!(safe_clusters(&world), 0);
+}
+
+/// A topology's limit depends on the pool of such a node, though no verdict on the nodes changes.
+#[test]
+fn while_a_node_of_a_known_version_cannot_be_recorded() {
+    let world = World::new();
+    world.nodes(&[("node", "v1.33.0")]);
+    let cluster = world.cluster("a", None);
+    let front = management_behind_front(&world);
+    let _manager = world.manager(&[GRACE]);
+    cluster.expect(ENFORCED, "False/NoMinimum");
+    becomes(|| safe_clusters(&world), 1);
+    let join = |node| {
+        world.nodes(&[(node, "v1.33.0")]);
+        cluster.expect_saying(UPGRADE, "Unknown/WaitingForCensus", "has not been written");
+        assert_eq!(safe_clusters(&world), 0);
+        front.forward_all();
+        becomes(|| safe_clusters(&world), 1);
+    };
+
+    front.forbid("PATCH", "/hostedcontrolplanes/");
+    join("refused");
+    ignore_writes_to_control_plane(&front, &cluster);
+    join("ignored");
 }
 
 #[test]
@@ -75,12 +109,7 @@ fn while_a_watch_on_the_management_cluster_is_silent() {
     let world = World::new();
     world.nodes(&[("node", "v1.33.0")]);
     let cluster = world.cluster("a", None);
-    let front = Front::to(&world.management);
-    std::fs::write(
-        &world.kubeconfig,
-        front.reroute(serde_json::from_str(&read(&world.kubeconfig)).unwrap()).to_string(),
-    )
-    .unwrap();
+    let front = management_behind_front(&world);
     let _manager = world.manager(&[GRACE]);
     becomes(|| safe_clusters(&world), 1);
 

@@ -34,7 +34,7 @@ pub(super) fn unlisted_range(census: &KubeletCensus) -> Option<(Version, Version
     (census.other > 0).then_some((before.version, last.version))
 }
 
-/// All of a census that can change the status of an answer. The rest is counts and names.
+/// All of a census that can change the status of an answer about nodes. The rest is counts and names.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Summary {
     /// Each minor may have a floor of its own.

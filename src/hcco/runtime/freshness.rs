@@ -86,6 +86,8 @@ struct Facts {
     unconfirmed_since: Option<Instant>,
     /// The oldest change that may not have been stored, and the newest.
     unstored: Option<(Instant, Instant)>,
+    /// By when the counts and names that are still to be stored must be.
+    details_deadline: Option<Instant>,
     expiry: Expiry,
     fault: Option<Staleness>,
 }
@@ -107,6 +109,7 @@ impl Facts {
         let ends = [
             expiry,
             self.unstored.map(|(oldest, _)| (oldest + WRITE_TIMEOUT, Staleness::WriteOverdue)),
+            self.details_deadline.map(|deadline| (deadline, Staleness::WriteOverdue)),
             self.unconfirmed_since.map(|since| (since + grace + EXPIRY_MARGIN, Staleness::NotRead)),
         ];
         if let Some((_, cause)) = ends.iter().flatten().find(|(end, _)| *end <= now) {
@@ -134,6 +137,7 @@ impl FreshnessTracker {
         let facts = Facts {
             unconfirmed_since: Some(Instant::now()),
             unstored: None,
+            details_deadline: None,
             expiry: Expiry::Never,
             fault: None,
         };
@@ -162,14 +166,19 @@ impl FreshnessTracker {
         self.update(|facts| facts.unstored = Some((facts.unstored.map_or(now, |(oldest, _)| oldest), now)));
     }
 
-    /// The control plane holds all that had been seen at `as_of`.
+    /// `None` once the control plane holds the report's counts and names too.
+    pub(super) fn set_details_deadline(&self, deadline: Option<Instant>) {
+        self.update(|facts| facts.details_deadline = deadline);
+    }
+
+    /// The control plane holds all that had been seen at `as_of`, counts and names aside.
     pub fn confirm(&self, as_of: Instant, expiry: Expiry) {
         self.update(|facts| {
             let unstored = match facts.unstored {
                 Some((_, newest)) if newest > as_of => Some((as_of, newest)),
                 _ => None,
             };
-            *facts = Facts { unconfirmed_since: None, unstored, expiry, fault: None };
+            *facts = Facts { unconfirmed_since: None, unstored, expiry, fault: None, ..*facts };
         });
     }
 
@@ -177,7 +186,7 @@ impl FreshnessTracker {
     pub fn unconfirm(&self, expiry: Expiry) {
         self.update(|facts| {
             let unconfirmed_since = facts.unconfirmed_since.or(Some(Instant::now()));
-            *facts = Facts { unconfirmed_since, unstored: None, expiry, fault: None };
+            *facts = Facts { unconfirmed_since, unstored: None, details_deadline: None, expiry, fault: None };
         });
     }
 
@@ -297,6 +306,20 @@ mod tests {
         tracker.confirm(write_began, Expiry::Never);
         assert_eq!(state(&tracker), (Freshness::Updating { since: write_began }, Some(7)));
         tracker.confirm(Instant::now(), Expiry::Never);
+        assert_eq!(state(&tracker), (Freshness::Current, None));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_confirmation_does_not_move_the_deadline_for_counts_and_names() {
+        let tracker = FreshnessTracker::new(GRACE);
+        tracker.set_details_deadline(Some(Instant::now() + GRACE));
+        advance(SECOND).await;
+        tracker.confirm(Instant::now(), Expiry::Never);
+        assert_eq!(state(&tracker), (Freshness::Current, Some(59)));
+        advance(GRACE).await;
+        tracker.confirm(Instant::now(), Expiry::Never);
+        assert_eq!(state(&tracker), (Freshness::Stale(Staleness::WriteOverdue), None));
+        tracker.set_details_deadline(None);
         assert_eq!(state(&tracker), (Freshness::Current, None));
     }
 

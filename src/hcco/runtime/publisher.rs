@@ -9,11 +9,13 @@ use plimsoll_api::HostedControlPlane;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::freshness::WRITE_TIMEOUT;
 use super::report::{Answers, Parts, Report, differ_only_in_detail};
 use super::session_config::SessionConfig;
 use super::{Environment, Expiry, FreshnessTracker, Staleness};
 use crate::guest::Reachability;
 use crate::k8s::{Action, Driver, Error, Reconciler, Tracked};
+use crate::mode::pool_groups;
 
 const FIELD_MANAGER: &str = "plimsoll-hcco";
 /// When to write again after a write that was accepted and then not found, as under a mutating webhook.
@@ -65,6 +67,7 @@ pub(super) async fn publish(
         freshness: &reporter.freshness,
         reachability,
         details_due: Instant::now(),
+        details_pending_since: None,
     };
     Driver::new("hcco").run(&mut publisher).await
 }
@@ -78,6 +81,8 @@ struct Publisher<'a> {
     reachability: &'a Rc<Reachability>,
     /// A change of counts or names alone waits until then.
     details_due: Instant,
+    /// Since when the stored counts and names may have differed from the report's.
+    details_pending_since: Option<Instant>,
 }
 
 impl Reconciler for Publisher<'_> {
@@ -92,9 +97,13 @@ impl Reconciler for Publisher<'_> {
 
         let is_detail = wanted == read.object || differ_only_in_detail(mode, &read, &wanted);
         // Beside a change of status alone, the pools would cost the verdict a second request.
-        if is_detail || wanted.metadata != read.metadata {
+        // They wait for one interval at most, or a run of such changes would keep them out for good.
+        let have_waited = self.details_pending_since.is_some_and(|at| at.elapsed() >= mode.detail_interval());
+        let has_pool_groups = is_detail || have_waited || wanted.metadata != read.metadata;
+        if has_pool_groups {
             self.report.borrow().add_pool_groups(&mut wanted, &self.parts());
         }
+        self.set_details_pending(wanted != read.object);
         if is_detail {
             self.confirm(Instant::now(), expiry);
             if wanted == read.object {
@@ -103,7 +112,12 @@ impl Reconciler for Publisher<'_> {
             if Instant::now() < self.details_due {
                 return Ok(Action::await_change().requeue_at(self.details_due));
             }
-            return Ok(Action::await_change().wrote(self.write(&read, &wanted).await?));
+            let action = Action::await_change().wrote(self.write(&read, &wanted).await?);
+            return Ok(if self.confirm_details(&wanted) {
+                action
+            } else {
+                action.requeue_at(self.details_due)
+            });
         }
 
         let answers = Answers::stored_in(mode, &wanted, &self.config.condition_types);
@@ -119,6 +133,9 @@ impl Reconciler for Publisher<'_> {
             }
         })?;
         let action = Action::await_change().wrote(wrote);
+        if has_pool_groups {
+            self.confirm_details(&wanted);
+        }
         let stored = self.hcp.peek().map(|hcp| Answers::stored_in(mode, &hcp, &self.config.condition_types));
         if stored != Some(answers) {
             return Ok(action.requeue_after(REWRITE_DELAY));
@@ -159,6 +176,24 @@ impl Publisher<'_> {
             Some(expiry) => self.freshness.confirm(as_of, expiry),
             None => self.freshness.unconfirm(Expiry::Never),
         }
+    }
+
+    /// Pools' verdicts and a topology's limit depend on which nodes each pool has. So counts and names
+    /// have a deadline too, though a longer one than an answer.
+    fn set_details_pending(&mut self, are_pending: bool) {
+        let Environment { mode, grace, .. } = *self.environment;
+        let since = are_pending.then(|| self.details_pending_since.unwrap_or_else(Instant::now));
+        let timeout = grace.max(mode.detail_interval() + WRITE_TIMEOUT);
+        self.freshness.set_details_deadline(since.map(|since| since + timeout));
+        self.details_pending_since = since;
+    }
+
+    /// Returns whether the control plane now holds the counts and names of `wanted`.
+    fn confirm_details(&mut self, wanted: &HostedControlPlane) -> bool {
+        let details = |hcp: &HostedControlPlane| (self.environment.mode.census(hcp), pool_groups(hcp));
+        let are_stored = self.hcp.peek().is_some_and(|stored| details(&stored) == details(wanted));
+        self.set_details_pending(!are_stored);
+        are_stored
     }
 
     async fn write(&mut self, read: &HostedControlPlane, wanted: &HostedControlPlane) -> Result<bool, Error> {
