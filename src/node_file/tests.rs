@@ -186,13 +186,17 @@ fn json_needs_no_kind_and_documents_may_follow_each_other() {
     }
 }
 
-#[test]
-fn images_change_neither_the_nodes_nor_the_line_of_an_error() {
+/// `odd` stands among each node's images.
+fn yaml_with_images(odd: &str) -> String {
     let image =
         "    - names:\n      - example.com/a@sha256:00\n      - example.com/a:v1\n      sizeBytes: 5\n";
+    YAML.replace("  status:\n", &format!("  status:\n    images:\n{image}{image}{odd}{image}"))
+}
+
+#[test]
+fn images_change_neither_the_nodes_nor_the_line_of_an_error() {
     for odd in ["", "    - names: null\n      sizeBytes: 1\n", "    - names:\n      - '<none>'\n"] {
-        let text =
-            YAML.replace("  status:\n", &format!("  status:\n    images:\n{image}{image}{odd}{image}"));
+        let text = yaml_with_images(odd);
         assert_eq!(versions(text.as_bytes()).expect(&text), ["a=v1.30.4", "b="], "{text}");
         let error = versions(format!("{text}a: b: c\n").as_bytes()).unwrap_err().to_string();
         assert!(error.contains(&format!("line {}:", text.lines().count() + 1)), "{error}");
@@ -267,5 +271,19 @@ fn fuzz_node_files() {
             assert!(!format!("{error:#}").contains(['\x1b', '\0']), "{error:#}");
             false
         }
+    });
+}
+
+/// Lines are skipped only under the key `images`, and the reader ignores both that key and this other one.
+#[test]
+fn fuzz_skipped_images() {
+    plimsoll_testbed::fuzz(&[&yaml_with_images("")], |bytes| {
+        let Ok(text) = std::str::from_utf8(bytes) else { return false };
+        let renamed = |nodes: Vec<String>| nodes.join(" ").replace("images", "photos");
+        let skipped = versions(bytes).ok().map(renamed);
+        let whole = versions(text.replace("images", "photos").as_bytes()).ok().map(renamed);
+        // Damage within skipped lines goes unnoticed, which loses no node.
+        assert!(whole.is_none() || skipped == whole, "{skipped:?} is not {whole:?}");
+        whole.is_some()
     });
 }
