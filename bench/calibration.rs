@@ -1,4 +1,4 @@
-//! Shows how fast the machine was while a long case ran. Shared cores can slow down threefold for minutes.
+//! Shows how fast the machine was while a long case ran. Shared cores can be slow for minutes.
 
 use std::hint::black_box;
 use std::sync::{Arc, Mutex, PoisonError};

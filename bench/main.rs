@@ -137,7 +137,7 @@ fn main() -> Result<()> {
                 scale::run(&bed, pick(1000, 3), seconds(60, 1))?;
                 drop(bed);
                 scale::run(&start_bed()?, pick(10_000, 6), seconds(60, 1))?;
-                // Once more, because one short run says little.
+                // Again, to show how much two runs of one size differ.
                 scale::run(&start_bed()?, pick(1000, 3), seconds(60, 1))?;
             }
             Case::NodeFile => node_file::run(&bed, pick(500, 7), pick(100, 3))?,

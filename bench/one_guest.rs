@@ -127,7 +127,8 @@ fn measure(bed: &Bed, size: &Size, peers: &[String], baseline: Option<&Path>) ->
         .iter()
         .map(|samples| [0, 1, 2, 3].map(|measure| median(samples.iter().map(|sample| sample[measure]))));
     let figures: Figures = contenders.into_iter().map(|(name, _)| name).zip(medians).collect();
-    println!("\n## One guest, {} nodes\n\n| | {} |\n|---|---|---|---|---|", size.nodes, MEASURES.join(" | "));
+    println!("\n## One guest, {} nodes: median (lowest–highest)\n", size.nodes);
+    println!("| | {} |\n|---|---|---|---|---|", MEASURES.join(" | "));
     for ((name, _), samples) in figures.iter().zip(&samples) {
         let cells = [0, 1, 2, 3].map(|measure| spread(samples.iter().map(|sample| sample[measure])));
         println!("| {name} | {} |", cells.join(" | "));
