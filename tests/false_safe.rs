@@ -260,6 +260,32 @@ fn a_large_guest_is_judged_from_its_pages_while_its_cache_lags() {
 }
 
 #[test]
+fn stored_pool_names_do_not_stand_while_they_cannot_be_read_again() {
+    let world = world_of_two_pages();
+    let mut node = objects::node("pooled", "v1.33.0");
+    node["metadata"]["labels"] = json!({"hypershift.openshift.io/nodePool": "workers"});
+    world.guest.api().create(&node).unwrap();
+    let (cluster, front) = world.cluster_behind_front("a", None);
+    let has_names =
+        || cluster.control_plane()["metadata"]["annotations"]["plimsoll.dev/kubelet-pools"].is_string();
+    let manager = world.manager(&[GRACE]);
+    cluster.expect(ENFORCED, "False/NoMinimum");
+    becomes(has_names, true);
+    manager.stop();
+
+    front.answer_with(|request| {
+        match request.path.contains("includeObject=Metadata") && !request.is_watch() {
+            true => Answer::Reply(500, "{}".into()),
+            false => Answer::Forward,
+        }
+    });
+    let _manager = world.manager(&[GRACE]);
+    becomes(has_names, false);
+    front.forward_all();
+    becomes(has_names, true);
+}
+
+#[test]
 fn a_deleted_policy_is_restored_though_its_watch_is_silent() {
     let world = World::new();
     world.nodes(&[("node", "v1.33.0")]);

@@ -43,6 +43,8 @@ pub struct NodeState {
     pub is_interrupted: bool,
     /// How often they have been listed after that. Each time, the API server may be a new one.
     pub recoveries: u32,
+    /// The list of the nodes' metadata has been failing for a grace period.
+    pub is_metadata_unreadable: bool,
     /// Outlives the connection.
     api_servers: Rc<RefCell<VersionSamples>>,
     version: VersionState,
@@ -107,6 +109,7 @@ impl NodeState {
     }
 
     pub(super) fn add_metadata(&mut self, nodes: Vec<NodeRecord>) {
+        self.is_metadata_unreadable = false;
         for node in nodes {
             self.counts.set_grouping_if_absent(&node.name, node.grouping.unwrap_or_default());
         }

@@ -136,6 +136,7 @@ impl NodeWatch {
 
     /// Reads the pools of the nodes that a bare Table has listed. From then on, the watch brings them.
     async fn read_metadata(self: Rc<Self>, lists: ListLimiter) -> Infallible {
+        let mut failing_since = None;
         loop {
             _ = self.state.subscribe().wait_for(NodeState::needs_metadata).await;
             sleep(METADATA_DELAY).await;
@@ -145,7 +146,12 @@ impl NodeWatch {
                 path::collection::<Node>(""),
                 self.decoder.listing_metadata(),
             );
-            match Box::pin(lists.admit(list)).await {
+            let listed = Box::pin(lists.admit(list)).await;
+            failing_since = listed.is_err().then(|| failing_since.unwrap_or_else(Instant::now));
+            if failing_since.is_some_and(|since| since.elapsed() >= self.reachability.grace()) {
+                self.state.send_modify(|state| state.is_metadata_unreadable = true);
+            }
+            match listed {
                 Ok(nodes) if self.state.borrow().recoveries == recoveries => {
                     self.state.send_modify(|state| state.add_metadata(nodes));
                 }

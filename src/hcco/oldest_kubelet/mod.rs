@@ -44,7 +44,11 @@ async fn report_census(mut context: Context) -> Infallible {
 
 async fn report_pools(mut context: Context) -> Infallible {
     loop {
-        let groups = context.node_state.borrow_and_update().pool_groups();
+        let groups = {
+            let state = context.node_state.borrow_and_update();
+            // Stored groups must not stand for good. A node in no pool can only lower a topology's limit.
+            state.pool_groups().or_else(|| state.is_metadata_unreadable.then(Vec::new))
+        };
         if groups.is_some() {
             context.reporter.set(|report| &mut report.pool_groups, groups);
             tokio::time::sleep(POOL_COUNT_INTERVAL).await;
