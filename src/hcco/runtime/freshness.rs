@@ -21,7 +21,7 @@ const EXPIRY_MARGIN: Duration = Duration::from_secs(3);
 pub enum Freshness {
     /// It is from an earlier run or connection, and the guest has not been read since.
     Unconfirmed,
-    /// It matches what the guest shows, counts and names aside.
+    /// It matches what the guest shows. Counts and names may trail it, until their deadline.
     Current,
     /// It was current until then. A change is on its way to it.
     Updating {

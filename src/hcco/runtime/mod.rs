@@ -4,6 +4,7 @@
 //! controllers on it. The publisher stores their report, and the tracker says how fresh that is.
 
 mod context;
+mod details;
 pub(super) mod feature;
 mod former_guests;
 mod freshness;

@@ -9,13 +9,12 @@ use plimsoll_api::HostedControlPlane;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::freshness::WRITE_TIMEOUT;
+use super::details::{Details, PendingDetails};
 use super::report::{Answers, Parts, Report, differ_only_in_detail};
 use super::session_config::SessionConfig;
-use super::{Environment, Expiry, FreshnessTracker, Staleness};
+use super::{Environment, Expiry, FreshnessTracker, Staleness, WRITE_TIMEOUT};
 use crate::guest::Reachability;
 use crate::k8s::{Action, Driver, Error, Reconciler, Tracked};
-use crate::mode::pool_groups;
 
 const FIELD_MANAGER: &str = "plimsoll-hcco";
 /// When to write again after a write that was accepted and then not found, as under a mutating webhook.
@@ -67,7 +66,7 @@ pub(super) async fn publish(
         freshness: &reporter.freshness,
         reachability,
         details_due: Instant::now(),
-        details_pending_since: None,
+        pending_details: PendingDetails::default(),
     };
     Driver::new("hcco").run(&mut publisher).await
 }
@@ -81,8 +80,7 @@ struct Publisher<'a> {
     reachability: &'a Rc<Reachability>,
     /// A change of counts or names alone waits until then.
     details_due: Instant,
-    /// Since when the stored counts and names may have differed from the report's.
-    details_pending_since: Option<Instant>,
+    pending_details: PendingDetails,
 }
 
 impl Reconciler for Publisher<'_> {
@@ -96,28 +94,23 @@ impl Reconciler for Publisher<'_> {
         let expiry = self.expiry();
 
         let is_detail = wanted == read.object || differ_only_in_detail(mode, &read, &wanted);
+        let mut with_pool_groups = Box::new(wanted.clone());
+        self.report.borrow().add_pool_groups(&mut with_pool_groups, &self.parts());
+        let details = Details::of(mode, &with_pool_groups);
+        let write_details_by = self.track_details(&read, &details);
         // Beside a change of status alone, the pools would cost the verdict a second request.
-        // They wait for one interval at most, or a run of such changes would keep them out for good.
-        let have_waited = self.details_pending_since.is_some_and(|at| at.elapsed() >= mode.detail_interval());
-        let has_pool_groups = is_detail || have_waited || wanted.metadata != read.metadata;
-        if has_pool_groups {
-            self.report.borrow().add_pool_groups(&mut wanted, &self.parts());
+        let are_details_late = write_details_by.is_some_and(|at| at <= Instant::now());
+        if is_detail || are_details_late || wanted.metadata != read.metadata {
+            wanted = *with_pool_groups;
         }
-        self.set_details_pending(wanted != read.object);
         if is_detail {
             self.confirm(Instant::now(), expiry);
-            if wanted == read.object {
-                return Ok(Action::await_change());
+            let Some(write_details_by) = write_details_by else { return Ok(Action::await_change()) };
+            let due = self.details_due.min(write_details_by);
+            if Instant::now() < due {
+                return Ok(Action::await_change().requeue_at(due));
             }
-            if Instant::now() < self.details_due {
-                return Ok(Action::await_change().requeue_at(self.details_due));
-            }
-            let action = Action::await_change().wrote(self.write(&read, &wanted).await?);
-            return Ok(if self.confirm_details(&wanted) {
-                action
-            } else {
-                action.requeue_at(self.details_due)
-            });
+            return self.write(&read, &wanted, details).await;
         }
 
         let answers = Answers::stored_in(mode, &wanted, &self.config.condition_types);
@@ -126,16 +119,12 @@ impl Reconciler for Publisher<'_> {
             self.freshness.saw_change();
         }
         let as_of = Instant::now();
-        let wrote = self.write(&read, &wanted).await.inspect_err(|error| {
+        let action = self.write(&read, &wanted, details).await.inspect_err(|error| {
             // Either means that the watch is about to bring news.
             if !error.is_conflict() && !error.is_not_found() {
                 self.freshness.fail(Staleness::WriteFailed(error.clone()));
             }
         })?;
-        let action = Action::await_change().wrote(wrote);
-        if has_pool_groups {
-            self.confirm_details(&wanted);
-        }
         let stored = self.hcp.peek().map(|hcp| Answers::stored_in(mode, &hcp, &self.config.condition_types));
         if stored != Some(answers) {
             return Ok(action.requeue_after(REWRITE_DELAY));
@@ -178,29 +167,28 @@ impl Publisher<'_> {
         }
     }
 
-    /// Pools' verdicts and a topology's limit depend on which nodes each pool has. So counts and names
-    /// have a deadline too, though a longer one than an answer.
-    fn set_details_pending(&mut self, are_pending: bool) {
+    /// Sets the deadline for counts and names that are out of date, and returns the latest time to write them.
+    fn track_details(&mut self, read: &HostedControlPlane, wanted: &Details) -> Option<Instant> {
         let Environment { mode, grace, .. } = *self.environment;
-        let since = are_pending.then(|| self.details_pending_since.unwrap_or_else(Instant::now));
+        let since = self.pending_details.update(&Details::of(mode, read), wanted, Instant::now());
         let timeout = grace.max(mode.detail_interval() + WRITE_TIMEOUT);
         self.freshness.set_details_deadline(since.map(|since| since + timeout));
-        self.details_pending_since = since;
+        since.map(|since| since + mode.detail_interval())
     }
 
-    /// Returns whether the control plane now holds the counts and names of `wanted`.
-    fn confirm_details(&mut self, wanted: &HostedControlPlane) -> bool {
-        let details = |hcp: &HostedControlPlane| (self.environment.mode.census(hcp), pool_groups(hcp));
-        let are_stored = self.hcp.peek().is_some_and(|stored| details(&stored) == details(wanted));
-        self.set_details_pending(!are_stored);
-        are_stored
-    }
-
-    async fn write(&mut self, read: &HostedControlPlane, wanted: &HostedControlPlane) -> Result<bool, Error> {
+    async fn write(
+        &mut self,
+        read: &HostedControlPlane,
+        wanted: &HostedControlPlane,
+        details: Box<Details>,
+    ) -> Result<Action, Error> {
         let mode = self.environment.mode;
         let client = self.environment.clients.pick(mode.census(read).is_some());
         let wrote = self.hcp.update(client, FIELD_MANAGER, read, wanted).await?;
         self.details_due = Instant::now() + mode.detail_interval();
-        Ok(wrote)
+        let changes_details = details != Details::of(mode, read);
+        self.pending_details.record_write(details);
+        // A write that has no effect brings no event.
+        Ok(Action::await_change().wrote(wrote).requeue_at(changes_details.then_some(self.details_due)))
     }
 }
