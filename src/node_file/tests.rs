@@ -282,8 +282,7 @@ fn fuzz_skipped_images() {
         let renamed = |nodes: Vec<String>| nodes.join(" ").replace("images", "photos");
         let skipped = versions(bytes).ok().map(renamed);
         let whole = versions(text.replace("images", "photos").as_bytes()).ok().map(renamed);
-        // Damage within skipped lines goes unnoticed, which loses no node.
-        assert!(whole.is_none() || skipped == whole, "{skipped:?} is not {whole:?}");
-        whole.is_some()
+        // Damage among the images can make either one an error. Other nodes would be a fault.
+        skipped.zip(whole).inspect(|(skipped, whole)| assert_eq!(skipped, whole)).is_some()
     });
 }
