@@ -3,13 +3,12 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use futures::future::select_all;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::NodeState;
 use crate::k8s::optional::{self, ApiDiscovery, ClusterIndex};
-use crate::k8s::{Client, Key};
+use crate::k8s::{Client, Key, take_turns};
 use crate::providers::hypershift::{AUTO_NODE_KINDS, guest_pools};
 
 /// How long a slow list may hold back the census. After that, the pools are unknown.
@@ -32,8 +31,10 @@ pub(super) async fn follow(client: &Client, grace: Duration, state: &watch::Send
 async fn read(client: &Client, grace: Duration, state: &watch::Sender<NodeState>) -> Infallible {
     let discovery = ApiDiscovery::new(client, grace / 2);
     let index = ClusterIndex::limited_to(MAX_OBJECTS, |_| {});
-    let watches = select_all(
-        AUTO_NODE_KINDS.iter().map(|kind| Box::pin(optional::follow(&discovery, &index, kind, "", grace))),
+    let watches = take_turns(
+        AUTO_NODE_KINDS
+            .iter()
+            .map(|kind| Box::pin(optional::follow(&discovery, &index, kind, "", grace)) as _),
     );
     let publish = async {
         _ = timeout(LIST_TIMEOUT, index.listed()).await;
@@ -44,5 +45,5 @@ async fn read(client: &Client, grace: Duration, state: &watch::Sender<NodeState>
             followed.next_change().await;
         }
     };
-    tokio::select! { (never, ..) = watches => never, never = publish => never }
+    tokio::select! { never = watches => never, never = publish => never }
 }

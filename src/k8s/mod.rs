@@ -54,7 +54,7 @@ pub use memory::Reservation;
 pub use pool::Peer;
 pub use priority::PriorityClients;
 pub use proxy::Proxies;
-pub use rate_limit::{RateLimit, limit_cpu};
+pub use rate_limit::{RateLimit, limit_cpu, take_turns};
 pub use reconcile::{Action, Driver, Failure, Reconciler};
 pub use reflector::{AnyReflector, CacheState, Reflector};
 pub use selector::{InvalidSelector, Selector};

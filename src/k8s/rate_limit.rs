@@ -1,5 +1,6 @@
-//! A token bucket whose tokens are time, and the CPU limit that is built on it.
+//! A token bucket whose tokens are time, and the limits on the CPU that a guest can take.
 
+use std::convert::Infallible;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -73,6 +74,29 @@ pub async fn limit_cpu<T>(mut work: LocalBoxFuture<'_, T>) -> T {
     }
 }
 
+/// Runs endless parts in one task, and pauses between two of them once they have had a slice.
+///
+/// `select_all` would poll them all first, and each may have a large object to decode.
+pub async fn take_turns(parts: impl IntoIterator<Item = LocalBoxFuture<'_, Infallible>>) -> Infallible {
+    let mut parts = Vec::from_iter(parts);
+    loop {
+        let one_slice = std::future::poll_fn(|context| {
+            // The wall clock, because that is what the Leases wait by.
+            let started = std::time::Instant::now();
+            for (index, part) in parts.iter_mut().enumerate() {
+                let Poll::Pending = part.as_mut().poll(context);
+                if started.elapsed() >= CPU_SLICE {
+                    return Poll::Ready(index + 1);
+                }
+            }
+            Poll::Pending
+        });
+        let polled = one_slice.await;
+        parts.rotate_left(polled);
+        sleep(PAUSE).await;
+    }
+}
+
 /// Not the wall clock, so that a throttled or frozen process blames no guest for it.
 fn thread_cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
@@ -80,7 +104,7 @@ fn thread_cpu_time() -> Duration {
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
+    use std::cell::{Cell, RefCell};
     use std::rc::Rc;
 
     use super::*;
@@ -104,6 +128,29 @@ mod tests {
         };
         let went_first = block_on(main, false).unwrap();
         assert!((1..=6).contains(&went_first), "{went_first}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn slow_parts_take_turns_and_other_work_runs_between_any_two() {
+        let log = RefCell::new(String::new());
+        let slow = |name: char| -> LocalBoxFuture<Infallible> {
+            let log = &log;
+            Box::pin(std::future::poll_fn(move |_| {
+                log.borrow_mut().push(name);
+                std::thread::sleep(CPU_SLICE);
+                Poll::Pending
+            }))
+        };
+        let other = std::future::poll_fn(|_| {
+            log.borrow_mut().push('.');
+            if log.borrow().len() < 8 { Poll::Pending } else { Poll::Ready(()) }
+        });
+        tokio::select! {
+            biased;
+            _ = take_turns(['a', 'b', 'c'].map(slow)) => {}
+            () = other => {}
+        }
+        assert_eq!(log.into_inner(), "a.b.c.a.");
     }
 
     #[tokio::test(start_paused = true)]

@@ -18,7 +18,7 @@ use crate::k8s::decode::{MetadataOf, Objects, Revisions};
 use crate::k8s::events::EventRecorder;
 use crate::k8s::{
     Action, AnyReflector, CacheState, Client, Driver, Error, Key, Reconciler, Reflector, Timing, Watcher,
-    path, write,
+    path, take_turns, write,
 };
 use crate::message::printable;
 use crate::settings::{HostPaths, InvalidSetting, Settings};
@@ -165,7 +165,7 @@ pub async fn drive<F: Feature>(
     };
     tokio::select! {
         biased;
-        (never, ..) = futures::future::select_all(watches) => never,
+        never = take_turns(watches) => never,
         never = Driver::new(F::CONTROLLER).min_interval(MIN_INTERVAL).run(&mut reconciler) => never,
     }
 }

@@ -17,7 +17,7 @@ use super::session_config::SessionConfig;
 use super::withdrawal::keep_withdrawn;
 use super::{Context, Environment, pool_names};
 use crate::guest::{Credentials, NodeDecoder, NodeWatch, Reachability, Unusable, VersionSamples};
-use crate::k8s::{Client, Peer, SMALL_PAGE_SIZE, Tracked, limit_cpu, sha256};
+use crate::k8s::{Client, Peer, SMALL_PAGE_SIZE, Tracked, limit_cpu, sha256, take_turns};
 use crate::settings::is_same_guest;
 use crate::verdict::Reason;
 
@@ -151,10 +151,11 @@ impl Session<'_> {
         };
 
         let mut parts: Vec<LocalBoxFuture<Infallible>> = Vec::new();
+        let mut controllers: Vec<LocalBoxFuture<Infallible>> = Vec::new();
         for controller in
             environment.all().filter(|controller| self.config.leftovers.contains(&controller.name()))
         {
-            parts.push(Box::pin(limit_cpu(Box::pin(keep_withdrawn(&**controller, context.clone())))));
+            controllers.push(Box::pin(limit_cpu(Box::pin(keep_withdrawn(&**controller, context.clone())))));
         }
         if !self.config.wanted.is_empty() {
             let before_pool_names = async move {
@@ -166,9 +167,10 @@ impl Session<'_> {
             parts.push(Box::pin(node_watch.run(environment.lists.clone(), before_pool_names)));
             parts.push(Box::pin(report_reachability(context.clone(), environment.takes_census())));
             for controller in self.config.controllers(environment) {
-                parts.push(Box::pin(limit_cpu(controller.run(context.clone()))));
+                controllers.push(Box::pin(limit_cpu(controller.run(context.clone()))));
             }
         }
+        parts.push(Box::pin(take_turns(controllers)));
         select_all(parts).await.0
     }
 }
