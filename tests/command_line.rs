@@ -66,6 +66,7 @@ fn the_demo_walks_through_the_job_and_leaves_nothing_behind() {
         "One KubeletPolicy",
         "plimsoll status",
         "UpgradeSequence",
+        "raises prod",
         "dev is upgraded",
         "rolled back",
         "staging is open",

@@ -26,12 +26,9 @@ impl Demo {
             "apiVersion": "plimsoll.dev/v1alpha1", "kind": "KubeletPolicy",
             "metadata": {"name": "fleet"}, "spec": {"minimumKubeletVersion": FLOOR, "upgradeGuard": "Deny"},
         }))?;
-        let start = |name| ApiServer::start(&self.etcd, name, &ServerOptions::default());
-        let guests = std::thread::scope(|scope| {
-            CLUSTERS.map(|(name, ..)| scope.spawn(move || start(name))).map(|thread| thread.join())
-        });
+        let guests = self.start_guests(CLUSTERS.map(|(name, ..)| name), &ServerOptions::default());
         for ((name, team, nodes), guest) in CLUSTERS.into_iter().zip(guests) {
-            let guest = guest.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            let guest = guest?;
             for (version, pool) in nodes {
                 guest.api().create(&pooled_node(&format!("{pool}-1"), version, pool))?;
             }
@@ -43,6 +40,18 @@ impl Demo {
         }
         self.run_command(&["status", "-A"])?;
         self.run_command(&["report", "-A", "-l", "team", "--group-by", "team"])
+    }
+
+    /// All at once, because each takes seconds.
+    pub(super) fn start_guests<const N: usize>(
+        &self,
+        names: [&str; N],
+        options: &ServerOptions,
+    ) -> [Result<ApiServer>; N] {
+        std::thread::scope(|scope| {
+            let threads = names.map(|name| scope.spawn(|| ApiServer::start(&self.etcd, name, options)));
+            threads.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
     }
 
     /// Discovery makes a HostedCluster of it, with these labels.

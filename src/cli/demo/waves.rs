@@ -56,14 +56,14 @@ impl Demo {
 
     fn add_clusters(&self) -> Result<[ApiServer; 3]> {
         let older = ServerOptions { flags: vec!["--emulated-version=1.33".into()], ..Default::default() };
-        let add = |name: &str| {
-            let guest = ApiServer::start(&self.etcd, name, &older)?;
+        let [dev, staging, prod] = self.start_guests(WAVES, &older);
+        let guests = [dev?, staging?, prod?];
+        for (name, guest) in WAVES.into_iter().zip(&guests) {
             guest.api().create(&pooled_node("worker", "v1.33.5", "general"))?;
             self.management.api().create(&tenant(name, "v1.33.5"))?;
-            self.add_kubeconfig(name, &guest, json!({"env": name}))?;
-            anyhow::Ok(guest)
-        };
-        Ok([add(WAVES[0])?, add(WAVES[1])?, add(WAVES[2])?])
+            self.add_kubeconfig(name, guest, json!({"env": name}))?;
+        }
+        Ok(guests)
     }
 
     /// As its provider would, once the guard has let the edit through.
