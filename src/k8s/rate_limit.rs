@@ -46,6 +46,8 @@ const CPU_BURST: Duration = Duration::from_secs(1);
 const CPU_SLICE: Duration = Duration::from_millis(50);
 /// A timer fires only once the runtime has polled its other work.
 const PAUSE: Duration = Duration::from_millis(1);
+/// Enough for a Lease's renewal. A process that was frozen must not pause for as long again.
+const MAX_TURN_PAUSE: Duration = Duration::from_millis(500);
 
 /// Runs work whose amount a guest decides. Past a burst, it gets a fifth of the thread.
 pub async fn limit_cpu<T>(mut work: LocalBoxFuture<'_, T>) -> T {
@@ -74,26 +76,31 @@ pub async fn limit_cpu<T>(mut work: LocalBoxFuture<'_, T>) -> T {
     }
 }
 
-/// Runs endless parts in one task, and pauses between two of them once they have had a slice.
+/// Polls futures that never finish, in order. After a slice it pauses for as long, and resumes with the next one.
 ///
-/// `select_all` would poll them all first, and each may have a large object to decode.
-pub async fn take_turns(parts: impl IntoIterator<Item = LocalBoxFuture<'_, Infallible>>) -> Infallible {
-    let mut parts = Vec::from_iter(parts);
+/// `select_all` would poll them all without a pause, and each may have a large object to decode.
+pub async fn take_turns(futures: impl IntoIterator<Item = LocalBoxFuture<'_, Infallible>>) -> Infallible {
+    let mut futures = Vec::from_iter(futures);
+    let mut resume_at = 0;
     loop {
         let one_slice = std::future::poll_fn(|context| {
-            // The wall clock, because that is what the Leases wait by.
-            let started = std::time::Instant::now();
-            for (index, part) in parts.iter_mut().enumerate() {
-                let Poll::Pending = part.as_mut().poll(context);
+            // Not CPU time, because Lease renewals time out in real time.
+            let started = Instant::now();
+            let first = std::mem::take(&mut resume_at);
+            for index in first..futures.len() {
+                let Poll::Pending = futures[index].as_mut().poll(context);
                 if started.elapsed() >= CPU_SLICE {
-                    return Poll::Ready(index + 1);
+                    resume_at = (index + 1) % futures.len();
+                    return Poll::Ready(started.elapsed());
                 }
+            }
+            if first > 0 {
+                // The earlier ones may have been woken during the pause.
+                context.waker().wake_by_ref();
             }
             Poll::Pending
         });
-        let polled = one_slice.await;
-        parts.rotate_left(polled);
-        sleep(PAUSE).await;
+        sleep(one_slice.await.min(MAX_TURN_PAUSE)).await;
     }
 }
 
@@ -106,6 +113,8 @@ fn thread_cpu_time() -> Duration {
 mod tests {
     use std::cell::{Cell, RefCell};
     use std::rc::Rc;
+
+    use futures::FutureExt;
 
     use super::*;
     use crate::k8s::scheduling::block_on;
@@ -131,26 +140,30 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn slow_parts_take_turns_and_other_work_runs_between_any_two() {
-        let log = RefCell::new(String::new());
-        let slow = |name: char| -> LocalBoxFuture<Infallible> {
-            let log = &log;
-            Box::pin(std::future::poll_fn(move |_| {
-                log.borrow_mut().push(name);
-                std::thread::sleep(CPU_SLICE);
-                Poll::Pending
-            }))
-        };
-        let other = std::future::poll_fn(|_| {
-            log.borrow_mut().push('.');
-            if log.borrow().len() < 8 { Poll::Pending } else { Poll::Ready(()) }
-        });
-        tokio::select! {
-            biased;
-            _ = take_turns(['a', 'b', 'c'].map(slow)) => {}
-            () = other => {}
+    async fn other_work_runs_after_each_slow_future_and_the_order_is_kept() {
+        // Capitals are slow, and a dot is the other work.
+        for (names, expected) in [("ABC", "A.B.C.A."), ("aBc", "aB.c.aB."), ("abC", "abC.abC.")] {
+            let log = &RefCell::new(String::new());
+            let future = |name: char| -> LocalBoxFuture<Infallible> {
+                Box::pin(std::future::poll_fn(move |_| {
+                    log.borrow_mut().push(name);
+                    if name.is_uppercase() {
+                        tokio::time::advance(CPU_SLICE).now_or_never();
+                    }
+                    Poll::Pending
+                }))
+            };
+            let other = std::future::poll_fn(|_| {
+                log.borrow_mut().push('.');
+                if log.borrow().len() < expected.len() { Poll::Pending } else { Poll::Ready(()) }
+            });
+            tokio::select! {
+                biased;
+                _ = take_turns(names.chars().map(future)) => {}
+                () = other => {}
+            }
+            assert_eq!(*log.borrow(), expected);
         }
-        assert_eq!(log.into_inner(), "a.b.c.a.");
     }
 
     #[tokio::test(start_paused = true)]

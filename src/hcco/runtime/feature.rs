@@ -143,6 +143,8 @@ impl PassResult {
 }
 
 /// Calls `pass` whenever the nodes or a cache change, and only while all of them are current.
+///
+/// As with any watches, one cache may trail another.
 pub async fn drive<F: Feature>(
     context: &Context,
     caches: &[&dyn AnyReflector],

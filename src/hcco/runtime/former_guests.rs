@@ -17,7 +17,7 @@ use super::Environment;
 use crate::guest::policy_name::policy_path;
 use crate::k8s::conditions::timestamp;
 use crate::k8s::events::{Event, EventRecorder};
-use crate::k8s::{Backoff, Client, Error, Key};
+use crate::k8s::{Backoff, Client, Error, Key, limit_cpu};
 use crate::mode::ENFORCEMENT_CONTROLLER;
 
 /// Ten minutes by default.
@@ -94,8 +94,9 @@ impl<'a> FormerGuests<'a> {
         loop {
             _ = self.subscribe().wait_for(|pending| !pending.is_empty()).await;
             let pending = self.pending.borrow().clone();
-            let outcomes =
-                futures::future::join_all(pending.iter().map(|(_, guest)| self.withdraw(guest))).await;
+            let withdrawals =
+                futures::future::join_all(pending.iter().map(|(_, guest)| self.withdraw(guest)));
+            let outcomes = limit_cpu(Box::pin(withdrawals)).await;
             let mut left = Vec::new();
             for ((give_up_at, guest), outcome) in pending.iter().zip(outcomes) {
                 let Err(cause) = outcome else { continue };

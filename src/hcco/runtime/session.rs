@@ -167,7 +167,9 @@ impl Session<'_> {
             parts.push(Box::pin(node_watch.run(environment.lists.clone(), before_pool_names)));
             parts.push(Box::pin(report_reachability(context.clone(), environment.takes_census())));
             for controller in self.config.controllers(environment) {
-                controllers.push(Box::pin(limit_cpu(controller.run(context.clone()))));
+                // The census is never paused for the others, or an old one could be confirmed meanwhile.
+                let group = if controller.takes_census() { &mut parts } else { &mut controllers };
+                group.push(Box::pin(limit_cpu(controller.run(context.clone()))));
             }
         }
         parts.push(Box::pin(take_turns(controllers)));
