@@ -25,6 +25,8 @@ use crate::calibration::thread_cpu_time;
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-public/leases";
 /// Those of the shards, the member's, and the liveness Lease.
 const LEASE_COUNT: usize = 18;
+/// For each connection. More would add handshakes to the figure.
+const RETRIES: usize = 3;
 
 // Plimsoll's timers, with its default settings.
 const BATCH_WINDOW: Duration = Duration::from_millis(45);
@@ -45,10 +47,14 @@ pub fn cpu(bed: &Bed, guest: &ApiServer, guests: usize, times: &[Instant]) -> Re
     builder.on_thread_park(|| std::thread::sleep(BATCH_WINDOW));
     LocalSet::new().block_on(&builder.enable_all().build()?, async {
         let management = || Server::new(bed, &bed.management);
-        let mut tasks =
-            vec![spawn_local(management()?.renew_leases()), spawn_local(management()?.poll_api_groups())];
+        let mut tasks = vec![
+            spawn_local(management()?.with_retries(Server::renew_leases)),
+            spawn_local(management()?.with_retries(Server::poll_api_groups)),
+        ];
         for n in 0..guests {
-            tasks.push(spawn_local(Server::new(bed, guest)?.watch_nodes(n, from.to_owned())));
+            let from = from.to_owned();
+            let watch = async move |server: &Server| server.watch_nodes(n, &from).await;
+            tasks.push(spawn_local(Server::new(bed, guest)?.with_retries(watch)));
         }
         let measure = async {
             let mut readings = Vec::new();
@@ -87,7 +93,17 @@ impl Server {
         Ok(Self { address: server.url().replace("https://", ""), tls: Arc::new(config).into() })
     }
 
-    async fn watch_nodes(self, offset: usize, from: String) -> Result<Infallible> {
+    /// A busy API server closes some connections, and one of those must not cost the whole run.
+    async fn with_retries(self, calls: impl AsyncFn(&Self) -> Result<Infallible>) -> Result<Infallible> {
+        let started = Instant::now();
+        for _ in 0..RETRIES {
+            let Err(error) = calls(&self).await;
+            eprintln!("Bare calls to {} reconnect after {:.0?}: {error:#}", self.address, started.elapsed());
+        }
+        calls(&self).await
+    }
+
+    async fn watch_nodes(&self, offset: usize, from: &str) -> Result<Infallible> {
         let watch = format!(
             "/api/v1/nodes?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={from}"
         );
@@ -105,7 +121,7 @@ impl Server {
         }
     }
 
-    async fn renew_leases(self) -> Result<Infallible> {
+    async fn renew_leases(&self) -> Result<Infallible> {
         let (connection, mut renewals) = (self.connect().await?, interval(RENEWAL_INTERVAL));
         let renew = async |n| {
             let patch = json!({"spec": {"renewTime": chrono::Utc::now().format("%FT%T%.6fZ").to_string()}});
@@ -122,7 +138,7 @@ impl Server {
     }
 
     /// As Plimsoll does while any provider's CRD is not installed.
-    async fn poll_api_groups(self) -> Result<Infallible> {
+    async fn poll_api_groups(&self) -> Result<Infallible> {
         let connection = self.connect().await?;
         loop {
             self.call(&connection, "/apis", None).await?;
