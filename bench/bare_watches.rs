@@ -93,7 +93,7 @@ impl Server {
         Ok(Self { address: server.url().replace("https://", ""), tls: Arc::new(config).into() })
     }
 
-    /// A busy API server closes some connections, and one of those must not cost the whole run.
+    /// One lost connection must not cost the whole run its figures.
     async fn with_retries(self, calls: impl AsyncFn(&Self) -> Result<Infallible>) -> Result<Infallible> {
         let started = Instant::now();
         for _ in 0..RETRIES {
