@@ -3,6 +3,7 @@
 //! `cargo bench --bench plimsoll -- --help`. Linux only: it reads `/proc`.
 
 mod bare_watches;
+mod bare_writes;
 mod bed;
 mod calibration;
 mod chart;
@@ -134,11 +135,11 @@ fn main() -> Result<()> {
             Case::Rest => rest::serving(&bed, pick(1000, 10), pick(100, 5), seconds(7200, 1))?,
             Case::Scale => {
                 scale::print_header();
-                scale::run(&bed, pick(1000, 3), seconds(60, 1))?;
                 drop(bed);
-                scale::run(&start_bed()?, pick(10_000, 6), seconds(60, 1))?;
-                // Again, to show how much two runs of one size differ.
-                scale::run(&start_bed()?, pick(1000, 3), seconds(60, 1))?;
+                // The last shows how much two runs of one size differ.
+                for guests in [pick(1000, 3), pick(10_000, 6), pick(1000, 3)] {
+                    scale::run(start_bed, guests, seconds(60, 1))?;
+                }
             }
             Case::NodeFile => node_file::run(&bed, pick(500, 7), pick(100, 3))?,
             Case::TextOrder => text_order::run(&bed)?,

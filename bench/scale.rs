@@ -1,6 +1,7 @@
 //! Discovered stand-in guests on two replicas, with enforcement, a policy, the guard and a sequence on.
 
 use std::collections::HashSet;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,8 +10,10 @@ use plimsoll_testbed::{Api, wait_within};
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
+use crate::bare_writes::{self, Model};
 use crate::bed::{Bed, in_parallel, is_true, writes_in};
 use crate::calibration::Calibration;
+use crate::fleet::BARE_WIDTH;
 use crate::guard::{install_definitions, install_policies, tenant};
 use crate::stand_in;
 use crate::subject::Subject;
@@ -27,7 +30,14 @@ pub fn print_header() {
     );
 }
 
-pub fn run(bed: &Bed, guests: usize, rest: Duration) -> Result<()> {
+/// Then the same writes with no controller, which shows how the API server's own cost grows.
+pub fn run(start_bed: impl Fn() -> Result<Bed>, guests: usize, rest: Duration) -> Result<()> {
+    let model = with_managers(&start_bed()?, guests, rest)?;
+    bare(&start_bed()?, guests, &model)
+}
+
+/// Returns one cluster's objects as the managers have left them.
+fn with_managers(bed: &Bed, guests: usize, rest: Duration) -> Result<Model> {
     let api = bed.management.api();
     create_tenants(bed, guests)?;
     let apply = |kind: &str, spec: Value| {
@@ -65,8 +75,31 @@ pub fn run(bed: &Bed, guests: usize, rest: Duration) -> Result<()> {
     // Only the oldest nodes, on 1.33, then limit them.
     limits.until(guests, "1.36")?;
     print("An opened wave", before)?;
-    replicas.into_iter().try_for_each(Subject::stop)
+    replicas.into_iter().try_for_each(Subject::stop)?;
+    Model::read(api, NAMESPACE, "c0")
 }
+
+fn bare(bed: &Bed, guests: usize, model: &Model) -> Result<()> {
+    let api = bed.management.api();
+    create_tenants(bed, guests)?;
+    let watches = (0..REPLICAS).map(|_| bare_writes::watch_clusters(api)).collect::<Result<Vec<_>>>()?;
+    let phase = |name: &str, steps: &[Step]| {
+        let (calibration, before) = (Calibration::start(), Usage::now(bed, &[])?);
+        for step in steps {
+            in_parallel(guests, BARE_WIDTH, |n| step(model, api, &format!("c{n}")))?;
+        }
+        let used = Usage::now(bed, &[])?.since(&before);
+        println!("| {guests} | {name} | {used} | | {:.2} |", calibration.mean_since(before.at));
+        anyhow::Ok(())
+    };
+    phase("First start, bare", &[Model::discover, Model::start])?;
+    phase("An opened wave, bare", &[Model::open_wave])?;
+    ensure!(!watches.iter().flatten().any(JoinHandle::is_finished), "the API server has closed a watch");
+    Ok(())
+}
+
+/// What is done for the cluster of this name.
+type Step = fn(&Model, &Api, &str) -> Result<()>;
 
 /// Running totals. Everything shares the same cores, so a phase's time alone would not show whose work has grown.
 struct Usage {
