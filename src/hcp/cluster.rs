@@ -40,7 +40,7 @@ pub async fn run(fleet: &Fleet, key: &Key) {
     let runner = GuestRunner::new(&fleet.environment);
     tokio::select! {
         biased;
-        never = discover => match never {},
+        never = only_when_woken(Box::pin(discover)) => match never {},
         never = runner.retry_withdrawals() => match never {},
         () = serve_each_incarnation(fleet, key, &runner) => {}
     }
@@ -207,11 +207,11 @@ async fn serve(
     // In the order in which a change travels, so that one poll carries it as far as it can go.
     tokio::select! {
         biased;
-        never = send_down.run() => never,
+        never = only_when_woken(Box::pin(send_down.run())) => never,
         never = only_when_woken(guest) => never,
         never = status.run() => never,
-        never = guard.run(&environment.clients, hc.clone(), sources) => never,
-        never = renewal => never,
+        never = only_when_woken(Box::pin(guard.run(&environment.clients, hc.clone(), sources))) => never,
+        never = only_when_woken(Box::pin(renewal)) => never,
         never = panic_on_request(fleet, hc) => never,
     }
 }
