@@ -1,4 +1,6 @@
-//! The writes that managers make for a discovered cluster, with no controller. Each copies a real cluster's content.
+//! As many writes as managers make for a discovered cluster, to objects with a real cluster's content.
+//!
+//! It leaves out the Leases, and the guard's policies and heartbeats. Their cost to the API server counts as ours.
 
 use std::thread::JoinHandle;
 
@@ -72,7 +74,7 @@ fn write_status(api: &Api, object: &Value, step: u8) -> Result<()> {
     api.patch(&format!("{}/status", objects::path(object)), &json!({"status": status})).map(drop)
 }
 
-/// Reads what one replica would be sent. Each thread ends with its watch.
+/// Watches both kinds, as one replica does. Each thread ends with its watch.
 pub fn watch_clusters(api: &Api) -> Result<Vec<JoinHandle<()>>> {
     let watch = |plural| {
         let path = format!("{HYPERSHIFT}/{plural}?watch=true&resourceVersion=0&timeoutSeconds=3600");

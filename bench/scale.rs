@@ -30,7 +30,7 @@ pub fn print_header() {
     );
 }
 
-/// Then the same writes with no controller, which shows how the API server's own cost grows.
+/// Then the clusters' writes with no controller, which shows how the API server's own cost grows.
 pub fn run(start_bed: impl Fn() -> Result<Bed>, guests: usize, rest: Duration) -> Result<()> {
     let model = with_managers(&start_bed()?, guests, rest)?;
     bare(&start_bed()?, guests, &model)
@@ -89,13 +89,13 @@ fn bare(bed: &Bed, guests: usize, model: &Model) -> Result<()> {
             in_parallel(guests, BARE_WIDTH, |n| step(model, api, &format!("c{n}")))?;
         }
         let used = Usage::now(bed, &[])?.since(&before);
+        // The API server would then have had less to do.
+        ensure!(!watches.iter().flatten().any(JoinHandle::is_finished), "the API server has closed a watch");
         println!("| {guests} | {name} | {used} | | {:.2} |", calibration.mean_since(before.at));
         anyhow::Ok(())
     };
     phase("First start, bare", &[Model::discover, Model::start])?;
-    phase("An opened wave, bare", &[Model::open_wave])?;
-    ensure!(!watches.iter().flatten().any(JoinHandle::is_finished), "the API server has closed a watch");
-    Ok(())
+    phase("An opened wave, bare", &[Model::open_wave])
 }
 
 /// What is done for the cluster of this name.
