@@ -1,4 +1,6 @@
 //! Writes `text-order.ld`, from the functions that a manager is seen to run. It needs valgrind and nm.
+//!
+//! Give it a plain release build. `cargo bench` turns on more of the dependencies' features, so other functions run.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, HashMap, HashSet};
