@@ -156,6 +156,7 @@ fn counts_and_names_do_not_wake_hypershifts_operators() {
     let _manager = world.manager(&[]);
     cluster.expect(ENFORCED, "True/AsExpected");
     let census = || text(&cluster.control_plane()["metadata"]["annotations"]["plimsoll.dev/kubelet-census"]);
+    cluster.await_copy_for_viewers();
     let before = world.writes().len();
 
     // Each join waits for its exemption, so together they span several of standalone mode's intervals.
@@ -177,5 +178,6 @@ fn counts_and_names_do_not_wake_hypershifts_operators() {
         world.cli("check a --minimum-kubelet-version 1.32").exits(0);
     }
     becomes(|| census().contains("\"count\":5"), true);
+    cluster.await_copy_for_viewers();
     assert!(world.writes().len() - before <= 2, "{:#?}", &world.writes()[before..]);
 }

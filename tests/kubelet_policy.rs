@@ -54,6 +54,7 @@ fn two_policies_reach_a_cluster(world: &World, cluster: &Cluster) {
     assert_eq!(condition(&world.api().get(&lax).unwrap(), "Ready")["status"], "True");
     becomes(|| world.cli("status").stdout().contains(&format!(" {}-lax ", world.namespace)), true);
 
+    cluster.await_copy_for_viewers();
     replicas.into_iter().for_each(Daemon::stop);
     // Other tests' policies come and go on this server.
     let is_own = |write: &String| {

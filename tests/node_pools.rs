@@ -83,6 +83,7 @@ fn an_empty_pool_blocks_until_it_is_dealt_with(
     cluster.expect(POOLS, "False/PoolTooOld");
     cluster.expect(ENFORCED, "True/AsExpected");
 
+    cluster.await_copy_for_viewers();
     manager.stop();
     let writes = world.writes();
     let restarted = world.manager(&[POOL_GATE]);

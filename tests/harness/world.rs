@@ -4,6 +4,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 
+use plimsoll_api::annotations::{
+    FOR_VIEWERS, INHERITED_SETTINGS, INSTALLED, KUBELET_CENSUS, KUBELET_POOLS, NODE_POOLS,
+};
 use plimsoll_testbed::{Api, ApiServer, Scratch};
 
 use super::front::Front;
@@ -276,6 +279,26 @@ impl Cluster {
             );
             Ok(message)
         })
+    }
+
+    /// Waits until the HostedCluster's copy of its control plane is current. Beside HyperShift, the copy is
+    /// written after the conditions, so a test that counts writes cannot go by those alone.
+    #[track_caller]
+    pub fn await_copy_for_viewers(&self) {
+        let copied = |hcp: &Value| {
+            [INHERITED_SETTINGS, INSTALLED, KUBELET_CENSUS, KUBELET_POOLS, NODE_POOLS]
+                .map(|key| hcp["metadata"]["annotations"][key].clone())
+        };
+        eventually("the copy for viewers to be current", || {
+            let hc = self.get();
+            let for_viewers: Value = match hc["metadata"]["annotations"][FOR_VIEWERS].as_str() {
+                Some(annotation) => serde_json::from_str(annotation)?,
+                None => hc["status"]["forViewers"].clone(),
+            };
+            let copy = serde_json::from_str(&text(&for_viewers["controlPlane"]))?;
+            ensure!(copied(&copy) == copied(&self.control_plane()), "the copy is {copy}");
+            Ok(())
+        });
     }
 
     /// Every state of the HostedCluster from now on. It panics rather than end.
