@@ -82,6 +82,9 @@ struct Args {
     /// Another build, to run in turn with it in the guest case
     #[arg(long)]
     baseline: Option<PathBuf>,
+    /// A build with other features, which text-order.ld has to suit too
+    #[arg(long)]
+    also: Vec<PathBuf>,
     /// Tiny sizes, to show that the benchmark works. The figures mean nothing
     #[arg(long)]
     smoke: bool,
@@ -97,14 +100,13 @@ fn main() -> Result<()> {
     let args = Args::parse();
     let pick = |full: usize, smoke: usize| if args.smoke { smoke } else { full };
     let seconds = |full, smoke| Duration::from_secs(pick(full, smoke) as u64);
-    let start_bed = || bed::Bed::start(args.plimsoll.canonicalize()?);
+    let bed = || bed::Bed::start(args.plimsoll.canonicalize()?);
     // The stand-in holds a socket for each guest.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     for case in &args.cases {
-        let bed = start_bed()?;
         match case {
-            Case::Payload => payload::run(&bed, pick(500, 10), pick(5, 1))?,
+            Case::Payload => payload::run(&bed()?, pick(500, 10), pick(5, 1))?,
             Case::Guest => {
                 let size = one_guest::Size {
                     nodes: pick(5000, 50),
@@ -112,11 +114,11 @@ fn main() -> Result<()> {
                     heartbeats: pick(250, 20),
                     changes: pick(40, 3),
                 };
-                let figures = one_guest::run(&bed, &size, &args.peer, args.baseline.as_deref())?;
+                let figures = one_guest::run(&bed()?, &size, &args.peer, args.baseline.as_deref())?;
                 args.chart.iter().try_for_each(|path| std::fs::write(path, chart::draw(&figures)))?;
             }
             Case::Fleet => fleet::run(
-                &bed,
+                &bed()?,
                 &fleet::Size {
                     guests: pick(1000, 10),
                     nodes: pick(100, 5),
@@ -124,27 +126,26 @@ fn main() -> Result<()> {
                     changes: pick(60, 3),
                 },
             )?,
-            Case::Quiet => quiet::run(&bed, pick(300, 3), pick(100, 5), seconds(120, 1), &args.peer)?,
-            Case::Report => report::run(&bed, pick(1000, 6), pick(100, 5))?,
-            Case::Policy => policy::run(&bed, pick(1000, 6), pick(100, 5))?,
-            Case::Guard => guard::run(&bed, pick(1000, 6), pick(200, 3))?,
-            Case::Waves => waves::run(&bed, pick(1000, 6), seconds(90, 1))?,
-            Case::Preflight => preflight::large_guest(&bed, pick(5000, 5), pick(2000, 2))?,
-            Case::PreflightFleet => preflight::fleet(&bed, pick(1000, 3))?,
-            Case::Connect => connect::run(&bed, pick(1000, 3))?,
-            Case::Rest => rest::serving(&bed, pick(1000, 10), pick(100, 5), seconds(7200, 1))?,
+            Case::Quiet => quiet::run(&bed()?, pick(300, 3), pick(100, 5), seconds(120, 1), &args.peer)?,
+            Case::Report => report::run(&bed()?, pick(1000, 6), pick(100, 5))?,
+            Case::Policy => policy::run(&bed()?, pick(1000, 6), pick(100, 5))?,
+            Case::Guard => guard::run(&bed()?, pick(1000, 6), pick(200, 3))?,
+            Case::Waves => waves::run(&bed()?, pick(1000, 6), seconds(90, 1))?,
+            Case::Preflight => preflight::large_guest(&bed()?, pick(5000, 5), pick(2000, 2))?,
+            Case::PreflightFleet => preflight::fleet(&bed()?, pick(1000, 3))?,
+            Case::Connect => connect::run(&bed()?, pick(1000, 3))?,
+            Case::Rest => rest::serving(&bed()?, pick(1000, 10), pick(100, 5), seconds(7200, 1))?,
             Case::Scale => {
                 scale::print_header();
-                drop(bed);
                 // The last shows how much two runs of one size differ.
                 for guests in [pick(1000, 3), pick(10_000, 6), pick(1000, 3)] {
-                    scale::run(start_bed, guests, seconds(60, 1))?;
+                    scale::run(bed, guests, seconds(60, 1))?;
                 }
             }
-            Case::NodeFile => node_file::run(&bed, pick(500, 7), pick(100, 3))?,
-            Case::TextOrder => text_order::run(&bed)?,
-            Case::Replica => rest::not_serving(&bed, pick(2500, 10))?,
-            Case::Soak => fleet::soak(&bed, pick(40, 4), seconds(600, 2))?,
+            Case::NodeFile => node_file::run(&bed()?, pick(500, 7), pick(100, 3))?,
+            Case::TextOrder => text_order::run(&bed()?, &args.also)?,
+            Case::Replica => rest::not_serving(&bed()?, pick(2500, 10))?,
+            Case::Soak => fleet::soak(&bed()?, pick(40, 4), seconds(600, 2))?,
         }
     }
     Ok(())

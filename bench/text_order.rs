@@ -1,10 +1,12 @@
 //! Writes `text-order.ld`, from the functions that a manager is seen to run. It needs valgrind and nm.
 //!
-//! Give it a plain release build. `cargo bench` turns on more of the dependencies' features, so other functions run.
+//! The benchmark's build, a release's and the image's differ in features, and so in the functions that they run.
+//! One list has to suit them all.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, HashMap, HashSet};
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -17,10 +19,9 @@ use serde_json::json;
 use crate::bed::{Bed, is_true, under_heartbeats};
 use crate::subject::Subject;
 
-const NAMESPACE: &str = "order";
 /// Enough for a second page.
 const NODES: usize = 300;
-/// A pattern that moves less is not worth its time in the linker.
+/// A pattern that moves less in each build is not worth its time in the linker.
 const MIN_BYTES: u64 = 600;
 const HEADER: &str = "\
 /*
@@ -32,18 +33,20 @@ const HEADER: &str = "\
  */
 ";
 
-pub fn run(bed: &Bed) -> Result<()> {
-    let used = used_functions(bed)?;
-    ensure!(used.len() > 1000, "callgrind names only {} functions", used.len());
-    let symbols = String::from_utf8(Command::new("nm").arg("-S").arg(&bed.plimsoll).output()?.stdout)?;
-    let functions = symbols.lines().filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-        [_, size, "t" | "T", name] => Some((name, u64::from_str_radix(size, 16).ok()?)),
-        _ => None,
-    });
-    // ring picks its code by the CPU's features, which valgrind hides.
-    let (used, unused): (Vec<_>, Vec<_>) =
-        functions.partition(|(name, _)| used.contains(*name) || name.contains("4ring"));
-    let patterns = choose_patterns(&Vec::from_iter(used.iter().map(|(name, _)| *name)), &unused);
+struct Function {
+    name: String,
+    size: u64,
+    is_used: bool,
+}
+
+pub fn run(bed: &Bed, other_builds: &[PathBuf]) -> Result<()> {
+    let builds = Vec::from_iter(other_builds.iter().chain([&bed.plimsoll]));
+    let mut functions = Vec::new();
+    for (index, build) in builds.iter().enumerate() {
+        functions.extend(functions_of(build, &used_functions(bed, build, &format!("order{index}"))?)?);
+    }
+    let (used, unused): (Vec<_>, Vec<_>) = functions.into_iter().partition(|function| function.is_used);
+    let patterns = choose_patterns(&used, &unused, MIN_BYTES * builds.len() as u64);
 
     let rules = String::from_iter(patterns.iter().map(|pattern| format!("  *(.text.*{pattern}*)\n")));
     let script = format!("{HEADER}SECTIONS {{ .text.rare : {{\n{rules}}} }} INSERT AFTER .text;\n");
@@ -51,21 +54,32 @@ pub fn run(bed: &Bed) -> Result<()> {
     Ok(fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/text-order.ld"), script)?)
 }
 
+fn functions_of(build: &Path, used: &HashSet<String>) -> Result<Vec<Function>> {
+    let symbols = String::from_utf8(Command::new("nm").arg("-S").arg(build).output()?.stdout)?;
+    let function = |line: &str| {
+        let [_, size, "t" | "T", name] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        // ring picks its code by the CPU's features, which valgrind hides.
+        let is_used = used.contains(name) || name.contains("4ring");
+        Some(Function { name: name.into(), size: u64::from_str_radix(size, 16).ok()?, is_used })
+    };
+    Ok(symbols.lines().filter_map(function).collect())
+}
+
 /// In a first start and a restart, each with heartbeats, a change, a scrape and new watches.
-fn used_functions(bed: &Bed) -> Result<HashSet<String>> {
-    let (guest, scratch) = (bed.guest(NAMESPACE, NODES)?, Scratch::new()?);
-    bed.cluster(NAMESPACE, "guest", &guest, json!({}))?;
+fn used_functions(bed: &Bed, build: &Path, namespace: &str) -> Result<HashSet<String>> {
+    let (guest, scratch) = (bed.guest(namespace, NODES)?, Scratch::new()?);
+    bed.cluster(namespace, "guest", &guest, json!({}))?;
     let mut used = HashSet::new();
     for _ in 0..2 {
         let (address, profile) = (format!("127.0.0.1:{}", free_port()?), scratch.path().join("profile"));
         let mut command = Command::new("valgrind");
         command.args(["--tool=callgrind", "--demangle=no", "--compress-strings=no", "--separate-recs=1"]);
-        command.arg(format!("--callgrind-out-file={}", profile.display())).arg(&bed.plimsoll);
-        bed.add_manager_arguments(&mut command, &address, NAMESPACE, true);
+        command.arg(format!("--callgrind-out-file={}", profile.display())).arg(build);
+        bed.add_manager_arguments(&mut command, &address, namespace, true);
         let manager = Subject::start(&mut command)?;
         under_heartbeats(guest.api(), NODES, || {
             let version = bed.change_oldest(&guest)?;
-            bed.follow(NAMESPACE, None)?.until(1, |hc| {
+            bed.follow(namespace, None)?.until(1, |hc| {
                 hc["status"]["oldestKubeletVersion"] == version
                     && is_true(hc, "MinimumKubeletVersionEnforced")
             })?;
@@ -81,19 +95,20 @@ fn used_functions(bed: &Bed) -> Result<HashSet<String>> {
                 .map(String::from),
         );
     }
+    ensure!(used.len() > 1000, "callgrind names only {} functions in {}", used.len(), build.display());
     Ok(used)
 }
 
 /// Globs that match no used function. Each is the one that moves the most of what is left.
-fn choose_patterns(used: &[&str], unused: &[(&str, u64)]) -> BTreeSet<String> {
-    let taken: HashSet<String> = used.iter().flat_map(|name| patterns_for(name)).collect();
+fn choose_patterns(used: &[Function], unused: &[Function], min_bytes: u64) -> BTreeSet<String> {
+    let taken: HashSet<String> = used.iter().flat_map(|function| patterns_for(&function.name)).collect();
     let mut matches: HashMap<String, Vec<usize>> = HashMap::new();
-    for (index, (name, _)) in unused.iter().enumerate() {
-        for pattern in patterns_for(name).into_iter().filter(|pattern| !taken.contains(pattern)) {
+    for (index, function) in unused.iter().enumerate() {
+        for pattern in patterns_for(&function.name).into_iter().filter(|pattern| !taken.contains(pattern)) {
             matches.entry(pattern).or_default().push(index);
         }
     }
-    let mut sizes = Vec::from_iter(unused.iter().map(|(_, size)| *size));
+    let mut sizes = Vec::from_iter(unused.iter().map(|function| function.size));
     let gain =
         |pattern: &String, sizes: &[u64]| matches[pattern].iter().map(|index| sizes[*index]).sum::<u64>();
     let mut queue = BinaryHeap::from_iter(
@@ -101,11 +116,11 @@ fn choose_patterns(used: &[&str], unused: &[(&str, u64)]) -> BTreeSet<String> {
     );
 
     let mut chosen = BTreeSet::new();
-    while let Some((expected, length, pattern)) = queue.pop().filter(|(bytes, ..)| *bytes >= MIN_BYTES) {
+    while let Some((expected, length, pattern)) = queue.pop().filter(|(bytes, ..)| *bytes >= min_bytes) {
         let actual = gain(pattern, &sizes);
         if actual < expected {
             queue.push((actual, length, pattern));
-        } else if !used.iter().any(|name| is_match(pattern, name)) {
+        } else if !used.iter().any(|function| is_match(pattern, &function.name)) {
             matches[pattern].iter().for_each(|index| sizes[*index] = 0);
             chosen.insert(pattern.clone());
         }
