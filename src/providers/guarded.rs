@@ -31,6 +31,7 @@ impl Guards {
     }
 }
 
+#[cfg_attr(not(any(test, feature = "demo")), expect(dead_code, reason = "the guard's policies read it"))]
 pub struct GuardedKind {
     pub group: &'static str,
     pub kind: &'static str,
@@ -50,6 +51,7 @@ pub enum Holds {
     Pool,
 }
 
+#[cfg_attr(not(any(test, feature = "demo")), expect(dead_code, reason = "the guard's policies read it"))]
 pub enum Field {
     /// Such as `spec.version`.
     Path(&'static str),
