@@ -111,7 +111,7 @@ fn ordered_upgrade(crds: &[&str]) {
         || bed.object(MODULE)["status"]["moduleLoader"].take(),
         json!({"nodesMatchingSelectorNumber": 3, "desiredNumber": 3, "availableNumber": 3}),
     );
-    assert_eq!(manager.metric(&["plimsoll_kernel_module_nodes", "drivers/gpu.x", "v2"]), Some(3.0));
+    becomes(|| manager.metric(&["plimsoll_kernel_module_nodes", "drivers/gpu.x", "v2"]), Some(3.0));
     assert!(
         bed.cli("nodes a -o wide").stdout().lines().nth(1).unwrap().ends_with("6.1.0    drivers/gpu.x=v2")
     );

@@ -164,7 +164,7 @@ fn each_cluster_is_guarded_where_users_edit_it_or_says_that_it_is_not() {
     becomes(is_guarded, "False/Unguarded");
     assert_contains(text(&imported.expect_event("Unguarded")["message"]), "No object");
     becomes(|| ["imported", "blocked"].map(|name| guard_in_status(&world, name)), ["Unguarded", "Deny"]);
-    assert_eq!(manager.metric(&["plimsoll_upgrade_guard_info", "imported", "Deny", "Unguarded"]), Some(1.0));
+    becomes(|| manager.metric(&["plimsoll_upgrade_guard_info", "imported", "Deny", "Unguarded"]), Some(1.0));
 }
 
 #[test]
